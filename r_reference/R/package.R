@@ -1,0 +1,5 @@
+#' @keywords internal
+#' @import nlme
+#' @import stats
+#' @importFrom splines bs ns
+"_PACKAGE"
