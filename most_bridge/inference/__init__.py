@@ -1,0 +1,1 @@
+"""One optimiser, intervals and tests, shared by every model."""

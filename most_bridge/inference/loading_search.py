@@ -1,0 +1,110 @@
+"""The global search over a loading, shared by the linear and the ordinal transition models.
+
+The profile in `rho` often has several peaks, or peaks at an end, and each `rho` may have one peak for each sign of the
+late scale. So every sign is followed along a scan of `rho`, and the promising peaks are then polished.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from most_bridge.arrays import Array, Mask
+from most_bridge.inference.optimise import Box, Objective, Optimum, best_of, settle
+from most_bridge.structures.loading import DecayLoading, Loading
+
+# solve(start, box, previous, rough): minimise over the model's working parameters, of which the loading's come last.
+# `previous` is a neighbouring optimum or None, for a warm start. A rough solve needs the value to about 0.01 only.
+Solve = Callable[[Array, Box, Optimum | None, bool], Optimum]
+
+# A rough peak this far below the best one cannot overtake it when polished.
+HOPELESS = 1.5
+NEGLIGIBLE_SCALE = 0.05
+
+
+@dataclass(frozen=True)
+class LoadingSearch:
+    """The best optimum, and for `decay` the scan: `rho` and the rough minimum of the objective at each."""
+
+    optimum: Optimum
+    rho: Array
+    values: Array
+
+
+def search_loading(loading: Loading, solve: Solve, others: Array, box: Box, scale: float = 0.7) -> LoadingSearch:
+    """Search from the starting values `others` of the model's other parameters. `box` covers all parameters."""
+    if not isinstance(loading, DecayLoading):
+        starts = [np.concatenate([others, scale * direction]) for direction in loading.directions()]
+        optima = [solve(start, box, None, False) for start in starts]
+        return LoadingSearch(best_of(optima), np.empty(0), np.empty(0))
+
+    scan = loading.scan()
+    rows: list[list[Optimum]] = []
+    for working in scan:
+        held = box.holding(-1, working)
+        if rows:
+            leader, rival = rows[-1]
+            first = solve(_restart(leader.x, working, scale), held, leader, True)
+        else:
+            first = rival = leader = solve(np.concatenate([others, [scale, scale, working]]), held, None, True)
+        # Where both signs led to one peak last time, look for a second one afresh.
+        start = first.x * np.append(np.ones(len(others) + 1), [-1, 1]) if _same_peak(leader, rival) else rival.x
+        second = solve(_restart(start, working, scale), held, rival, True)
+        rows.append(sorted([first, second], key=lambda optimum: optimum.value))
+
+    values = np.array([row[0].value for row in rows])
+    padded = np.concatenate([[np.inf], values, [np.inf]])
+    peaks = (values <= padded[:-2] + 0.02) & (values <= padded[2:] + 0.02)
+    candidates = [row[0] for row, peak in zip(rows, peaks) if peak]
+    candidates += [row[1] for row in rows if not _same_peak(*row)]
+    candidates = [candidate for candidate in candidates if candidate.value <= values.min() + HOPELESS]
+    optima = [solve(candidate.x, box, None, False) for candidate in candidates or [rows[0][0]]]
+    return LoadingSearch(best_of(optima), np.array([loading.rho(working) for working in scan]), values)
+
+
+def settle_loading(loading: Loading, objective: Objective, optimum: Optimum) -> tuple[Optimum, Mask]:
+    """Put scales that have all but vanished at exactly 0. Also returns the coordinates that are pinned by that."""
+    pinned = np.zeros(len(optimum.x), dtype=bool)
+    first = len(optimum.x) - loading.size
+    scales = slice(first, first + loading.scales)
+    if np.abs(optimum.x[scales]).max() < NEGLIGIBLE_SCALE:
+        x = optimum.x.copy()
+        x[scales] = 0.0
+        settled = settle(objective, replace(optimum, x=x), first, 0.0)
+        if settled.x is not x:
+            pinned[first:] = True
+            return settled, pinned
+    if loading.has_rho and 0 < optimum.x[-1] < 0.5:
+        optimum = settle(objective, optimum, len(optimum.x) - 1, 0.0)
+    return optimum, pinned
+
+
+def loading_notes(loading: Loading, x: Array) -> list[str]:
+    """What a reader must know about the loading's working parameters `x`."""
+    profile = 'Use intervals(method="profile") for the loading.'
+    if not x[: loading.scales].any():
+        return [f'sigma_u is 0: the fit equals that of loading="none". {profile}']
+    if not loading.has_rho:
+        return []
+    if abs(x[0] - x[1]) < 1e-3 * abs(x[0]):
+        return [f'w_inf is 1, so rho means nothing: the fit equals that of loading="flat". {profile}']
+    if x[2] == 0:
+        return [f'rho is 0: the fit equals that of loading="step". {profile}']
+    if x[2] >= loading.box.upper[2]:
+        return [
+            f"rho is at its upper bound, a half-life of 10 times the follow-up: the loading is near linear. {profile}"
+        ]
+    return []
+
+
+def _restart(x: Array, working: float, scale: float) -> Array:
+    start = np.append(x[:-1], working)
+    # Scales of 0 are stationary at every rho, so a warm start there would never leave.
+    if np.abs(start[-3:-1]).max() < NEGLIGIBLE_SCALE:
+        start[-3:-1] = np.where(start[-3:-1] < 0, -scale, scale) / 2
+    return start
+
+
+def _same_peak(first: Optimum, second: Optimum) -> bool:
+    a, b = first.x[-3:-1], second.x[-3:-1]
+    return bool(min(np.abs(a - b).max(), np.abs(a + b).max()) < 0.15 * np.abs(a).max() + NEGLIGIBLE_SCALE)

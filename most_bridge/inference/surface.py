@@ -1,0 +1,118 @@
+"""Wald standard errors from the likelihood surface, for the parameters that it determines."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from most_bridge.arrays import Array, Mask
+from most_bridge.inference.optimise import Box, Objective
+from most_bridge.structures.parameters import Link
+
+# A direction is flat when its curvature is this small beside that of its coordinates, ...
+CONFOUNDED = 1e-7
+# ... and a coordinate is flat when its own curvature gives it a standard error above 300 on the working scale.
+FLAT = 1e-5
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """For each reported parameter: its standard error on the link scale, or NaN and the reason why it has none."""
+
+    se: Array
+    boundary: Mask
+    unidentified: Mask
+
+    @classmethod
+    def regular(cls, se: Array) -> "Uncertainty":
+        return cls(se, np.zeros(len(se), dtype=bool), np.zeros(len(se), dtype=bool))
+
+    @classmethod
+    def join(cls, *parts: "Uncertainty") -> "Uncertainty":
+        return cls(
+            np.concatenate([part.se for part in parts]),
+            np.concatenate([part.boundary for part in parts]),
+            np.concatenate([part.unidentified for part in parts]),
+        )
+
+
+@dataclass
+class Surface:
+    """A negative log-likelihood about its minimum `x`, and the map from `x` to the parameters reported.
+
+    `pinned` marks coordinates on a boundary that the box does not show, such as a standard deviation of 0.
+    `exact_hessian`, if given, saves the differences. Give it bound methods, not closures, so that fits pickle.
+    """
+
+    objective: Objective
+    x: Array
+    box: Box
+    natural: Callable[[Array], Array]
+    links: Sequence[Link]
+    pinned: Mask | None = None
+    exact_hessian: Array | None = None
+
+    @cached_property
+    def free(self) -> Mask:
+        free = ~self.box.touches(self.x)
+        return free if self.pinned is None else free & ~self.pinned
+
+    @cached_property
+    def hessian(self) -> Array:
+        """Central differences of the gradient, with zeros in the rows and columns that are not free."""
+        if self.exact_hessian is not None:
+            return self.exact_hessian * np.outer(self.free, self.free)
+        hessian = self.differences(lambda x: self.objective(x)[1], len(self.x)) * self.free[:, None]
+        return np.nan_to_num((hessian + hessian.T) / 2)
+
+    def differences(self, function: Callable[[Array], Array], outputs: int) -> Array:
+        """The Jacobian of `function` at `x` by central differences in the free coordinates."""
+        jacobian = np.zeros((outputs, len(self.x)))
+        room = np.minimum(self.x - self.box.lower, self.box.upper - self.x)
+        with np.errstate(all="ignore"):
+            for index in np.flatnonzero(self.free):
+                step = np.zeros(len(self.x))
+                step[index] = min(2e-5, room[index] / 20)
+                jacobian[:, index] = (function(self.x + step) - function(self.x - step)) / (2 * step[index])
+        return jacobian
+
+    @cached_property
+    def _axes(self) -> tuple[Array, Array]:
+        """A root of the covariance of `x`, and the flat directions as unit columns."""
+        curvature = np.diag(self.hessian)
+        curved = self.free & (curvature > FLAT)
+        scale = 1 / np.sqrt(curvature[curved])
+        values, vectors = np.linalg.eigh(self.hessian[np.ix_(curved, curved)] * np.outer(scale, scale))
+        directions = np.zeros((len(self.x), len(values)))
+        directions[curved] = vectors * scale[:, None]
+        lengths = np.linalg.norm(directions, axis=0)
+        kept = (values > CONFOUNDED) & (values > FLAT * lengths**2)
+        flat = np.hstack([(directions / lengths)[:, ~kept], np.eye(len(self.x))[:, self.free & ~curved]])
+        return directions[:, kept] / np.sqrt(values[kept]), flat
+
+    @property
+    def covariance(self) -> Array:
+        """The covariance of `x`: a generalised inverse that leaves out flat directions and boundaries."""
+        root, _ = self._axes
+        return root @ root.T
+
+    def linked(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.array([link(value) for link, value in zip(self.links, self.natural(x))], dtype=float)
+
+    @cached_property
+    def jacobian(self) -> Array:
+        """The derivatives of the reported parameters, on their link scales, with respect to `x`."""
+        return self.differences(self.linked, len(self.links))
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        root, flat = self._axes
+        finite = np.isfinite(self.linked(self.x)) & np.isfinite(self.jacobian).all(axis=1)
+        jacobian = np.where(finite[:, None], self.jacobian, 0)
+        size = np.linalg.norm(jacobian, axis=1)
+        boundary = size == 0
+        unidentified = ~boundary & (np.linalg.norm(jacobian @ flat, axis=1) > 1e-3 * size)
+        se = np.linalg.norm(jacobian @ root, axis=1)
+        return Uncertainty(np.where(boundary | unidentified, np.nan, se), boundary, unidentified)

@@ -1,0 +1,1 @@
+"""Arrays in, value and derivatives out. Nothing here knows pandas."""

@@ -1,0 +1,1 @@
+"""The Gaussian likelihood of gls, lme and the linear transition model."""

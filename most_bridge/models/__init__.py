@@ -1,0 +1,1 @@
+"""Specs, the fitting functions and their results."""

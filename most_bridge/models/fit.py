@@ -1,0 +1,303 @@
+"""What every fitted model offers."""
+
+import html
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from most_bridge.arrays import Array, Indices, Mask
+from most_bridge.errors import ConvergenceError, SpecError, require_choice
+from most_bridge.formula import Frame
+from most_bridge.inference.optimise import Optimum
+from most_bridge.inference.surface import Uncertainty
+from most_bridge.models.spec import Spec
+from most_bridge.structures.parameters import IDENTITY, Link
+
+Key = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The reported parameters other than the coefficients, on the natural scale."""
+
+    keys: list[Key]
+    values: Array
+    links: list[Link]
+    held: Mask
+
+
+class Fit:
+    """A fitted model.
+
+    A subclass sets the attributes below and supplies the members under "Supplied by each model". Everything else is
+    computed on first use, so a fit costs only what is asked of it.
+    """
+
+    spec: Spec
+    frame: Frame  # the caller's columns, all rows
+    rows: Indices  # the positions in `frame` of the rows used
+    optimum: Optimum
+    llf: float
+    nobs: int
+    n_parameters: int  # those estimated, as AIC counts them
+    title: str
+    sigma: float | None = None
+
+    # Supplied by each model
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients."""
+        raise NotImplementedError
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of the coefficients."""
+        raise NotImplementedError
+
+    def loglik_at(self, estimates: pd.Series) -> float:
+        """The log-likelihood at parameters given like `estimates`."""
+        raise NotImplementedError
+
+    @property
+    def _others(self) -> Parameters:
+        raise NotImplementedError
+
+    @property
+    def _others_uncertainty(self) -> Uncertainty:
+        raise NotImplementedError
+
+    def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
+        """Profile limits at this normal quantile, or None where the Wald limits stand."""
+        raise NotImplementedError
+
+    @property
+    def _model_notes(self) -> list[str]:
+        return []
+
+    @property
+    def _facts(self) -> dict[str, str]:
+        """Further lines for the head of the summary, such as the number of subjects."""
+        return {}
+
+    @property
+    def df(self) -> pd.Series:
+        """The degrees of freedom of each coefficient's t test; infinite where the test is normal."""
+        return pd.Series(np.inf, index=self.params.index)
+
+    @cached_property
+    def bse(self) -> pd.Series:
+        """The standard errors of the coefficients."""
+        return pd.Series(np.sqrt(np.diag(self.cov_params())), index=self.params.index)
+
+    @property
+    def _interval_se(self) -> Array:
+        """The coefficients' standard errors as the intervals use them."""
+        return self.bse.to_numpy()
+
+    # Shared
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.optimum.converged)
+
+    def require_convergence(self, remedy: str = "Simplify the model, or give other starting values.") -> Self:
+        """Every fitting function ends here, so a fit that has not converged is only ever found on the error."""
+        if not self.converged:
+            raise ConvergenceError(f"{self.spec.model} did not converge: {self.optimum.message}. {remedy}", self)
+        return self
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_parameters - 2 * self.llf
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.nobs) * self.n_parameters - 2 * self.llf)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        return self.params / self.bse
+
+    @property
+    def pvalues(self) -> pd.Series:
+        from scipy.special import stdtr
+
+        return pd.Series(2 * stdtr(self.df.to_numpy(), -np.abs(self.tvalues.to_numpy())), index=self.params.index)
+
+    @property
+    def estimates(self) -> pd.Series:
+        """Every reported parameter on its natural scale, indexed by component and name."""
+        return pd.Series(np.concatenate([self.params, self._others.values]), index=self._index, name="estimate")
+
+    @cached_property
+    def _index(self) -> pd.MultiIndex:
+        keys = [("fixed", name) for name in self.params.index] + self._others.keys
+        components, names = (pd.factorize(np.array([key[part] for key in keys], dtype=object)) for part in (0, 1))
+        return pd.MultiIndex(
+            levels=[components[1], names[1]],
+            codes=[components[0], names[0]],
+            names=["component", "name"],
+            verify_integrity=False,
+        )
+
+    @property
+    def links(self) -> list[Link]:
+        """For each of `estimates`, the scale on which its Wald interval is symmetric."""
+        return [IDENTITY] * len(self.params) + self._others.links
+
+    def _component(self, component: str) -> pd.Series:
+        others = self._others
+        chosen = {name: value for (part, name), value in zip(others.keys, others.values) if part == component}
+        return pd.Series(chosen, dtype=float)
+
+    @property
+    def cor_params(self) -> pd.Series:
+        return self._component("correlation")
+
+    @property
+    def var_params(self) -> pd.Series:
+        return self._component("variance")
+
+    @property
+    def random_params(self) -> pd.Series:
+        """The standard deviations and correlations of the random effects."""
+        return self._component("random")
+
+    @property
+    def loading_params(self) -> pd.Series:
+        return self._component("loading")
+
+    def _keys_where(self, chosen: Mask) -> list[Key]:
+        return [key for key, wanted in zip(self._others.keys, chosen) if wanted]
+
+    @property
+    def held(self) -> list[Key]:
+        """The parameters that were held fixed."""
+        return self._keys_where(self._others.held)
+
+    @property
+    def boundary(self) -> list[Key]:
+        """The parameters that ended on the edge of their range."""
+        return self._keys_where(self._others_uncertainty.boundary & ~self._others.held)
+
+    @property
+    def unidentified(self) -> list[Key]:
+        """The parameters that the data do not determine."""
+        return self._keys_where(self._others_uncertainty.unidentified & ~self._others.held)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the estimates must know: boundaries reached, rows dropped, a guard in use."""
+        if not self.converged:
+            return [f"NOT CONVERGED: {self.optimum.message}. These are not estimates.", *self._model_notes]
+        notes = list(self._model_notes)
+        if self.boundary:
+            names = ", ".join(name for _, name in self.boundary)
+            notes.append(f"On the boundary of the parameter space, with no Wald interval: {names}.")
+        if self.unidentified:
+            names = ", ".join(name for _, name in self.unidentified)
+            notes.append(f"Not identified: other values of {names} fit equally well. The other results stand.")
+        return notes
+
+    def intervals(self, level: float = 0.95, method: str = "wald", components: Any = None) -> pd.DataFrame:
+        """Confidence intervals for every parameter, or for those of some `components`, such as "correlation".
+
+        A parameter that is held or not identified has no limits, and one on a boundary has profile limits only.
+        """
+        from scipy.special import ndtri, stdtrit
+
+        require_choice("method", method, ("wald", "profile"))
+        check_level(level)
+        self.require_convergence()
+        normal, others, params = float(ndtri((1 + level) / 2)), self._others, self.params.to_numpy()
+        df = self.df.to_numpy()
+        half = np.where(np.isinf(df), normal, stdtrit(df, (1 + level) / 2)) * self._interval_se
+        limits = np.empty((len(params) + len(others.keys), 3))
+        limits[: len(params)] = np.column_stack([params - half, params, params + half])
+        se = np.where(others.held, np.nan, self._others_uncertainty.se)
+        for row, link, value, error in zip(limits[len(params) :], others.links, others.values, se):
+            with np.errstate(invalid="ignore"):
+                row[:] = link.inverse(link(value) + normal * error * np.array([-1.0, 0.0, 1.0]))
+            row[1] = value
+        wanted = self._rows_of(components)
+        if method == "profile":
+            skipped = {*self.held, *self.unidentified}
+            for position in np.flatnonzero(wanted):
+                key = self._index[position]
+                found = None if key in skipped and key[0] != "loading" else self._profile(key, normal)
+                if found is not None:
+                    limits[position, [0, 2]] = found
+        table = pd.DataFrame(limits, index=self._index, columns=["lower", "estimate", "upper"])
+        return table if components is None else table[wanted]
+
+    def _rows_of(self, components: Any) -> Mask:
+        if components is None:
+            return np.ones(len(self._index), dtype=bool)
+        components = [components] if isinstance(components, str) else list(components)
+        for component in components:
+            require_choice("components", component, tuple(self._index.levels[0]))
+        return self._index.get_level_values(0).isin(components)
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """One row per parameter, with its standard error and Wald interval, and a test for each coefficient."""
+        limits, others = self.intervals(level), self._others
+        slopes = np.array([link.slope(value) for link, value in zip(others.links, others.values)])
+        blank = np.full(len(slopes), np.nan)
+        columns = {
+            "estimate": limits["estimate"].to_numpy(),
+            "se": np.concatenate([self.bse, np.where(others.held, np.nan, self._others_uncertainty.se * slopes)]),
+            "df": np.concatenate([self.df, blank]),
+            "statistic": np.concatenate([self.tvalues, blank]),
+            "p_value": np.concatenate([self.pvalues, blank]),
+            "lower": limits["lower"].to_numpy(),
+            "upper": limits["upper"].to_numpy(),
+        }
+        return pd.DataFrame(columns, index=self._index).reset_index()
+
+    def summary(self) -> "Any":
+        """The fit as R would summarise it. It prints as text and shows as tables in a notebook."""
+        from most_bridge.models.summary import Summary
+
+        return Summary(self, self._facts)
+
+    def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Any:
+        """Refit with some arguments changed. In `formula`, a dot stands for the old side, as in ". ~ . + age"."""
+        from most_bridge.models.updating import updated_formula
+
+        if formula is not None:
+            changes["formula"] = updated_formula(self.spec.arguments()["formula"], formula)
+        return self.spec.fit(self._table if data is None else data, **changes)
+
+    @property
+    def _table(self) -> Any:
+        return self.frame
+
+    def to_r(self) -> str:
+        """R code that reproduces this fit."""
+        from most_bridge.bridge.rendering import to_r
+
+        return to_r(self)
+
+    def _by_row(self, values: Array, name: str) -> pd.Series:
+        """Values for `rows`, in the caller's order and with the caller's index."""
+        order = np.argsort(self.rows, kind="stable")
+        return pd.Series(values[order], index=self.frame.index[self.rows[order]], name=name)
+
+    def __repr__(self) -> str:
+        state = f"log-likelihood {self.llf:.4f}" if self.converged else "NOT CONVERGED"
+        return f"<{self.spec.to_python()}: {self.nobs} rows, {state}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_() if self.converged else f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def check_level(level: float) -> None:
+    if not (isinstance(level, int | float) and 0 < level < 1):
+        raise SpecError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+
+
+def dropped_note(dropped: int, reason: str = "with an empty cell") -> list[str]:
+    return [f"{dropped} {'row' if dropped == 1 else 'rows'} {reason} dropped."] if dropped else []

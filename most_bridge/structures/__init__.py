@@ -1,0 +1,1 @@
+"""Parameters to matrices: correlation, variance, random effects and loading. Nothing here knows a solver."""
