@@ -1,0 +1,153 @@
+"""Factors: integer codes with labelled levels, ordered and labelled as R does it."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from most_bridge.formula.expression import format_number
+
+# "factor" is declared by the caller. "text" and "logical" are columns that R also turns into factors, and
+# "integer" holds whole numbers that have gaps and are too large for a float.
+Kind = Literal["factor", "text", "logical", "integer"]
+
+# English collation puts spaces and punctuation, in this order, before digits and letters.
+_PUNCTUATION = "\t\n\v\f\r _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$"
+_COLLATE = str.maketrans(
+    {mark: chr(rank) for rank, mark in enumerate(_PUNCTUATION)}
+    | {"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d"}
+)
+
+
+def collation_key(text: str) -> tuple[str, str, str]:
+    """Sorts as R does in English: by letter, then by accent, then lower case first."""
+    letters = accented = text.casefold()
+    if not text.isascii():
+        accented = unicodedata.normalize("NFD", letters)
+        letters = "".join(
+            " " + c if c > "~" and not c.isalnum() else c for c in accented if not unicodedata.combining(c)
+        )
+    return letters.translate(_COLLATE), accented, text.swapcase()
+
+
+def label(value: Any) -> str:
+    """A level's value as R prints it. Whole numbers keep every digit."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, np.timedelta64):
+        return format_number(value / np.timedelta64(1, "D"))
+    if isinstance(value, int | np.integer):
+        return str(value) if abs(int(value)) >= 1e15 else format_number(float(value))
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if 1e15 <= abs(value) < 1e20 else format_number(float(value))
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
+    return str(value).removesuffix(" 00:00:00")
+
+
+class Factor:
+    """`codes` index `levels` (labels) and `values` (what the caller's table held); -1 is missing."""
+
+    __slots__ = ("_levels", "codes", "contrast", "kind", "ordered", "values")
+
+    def __init__(
+        self,
+        codes: np.ndarray,
+        levels: Sequence[str] | None = None,
+        ordered: bool = False,
+        values: np.ndarray | None = None,
+        kind: Kind = "factor",
+    ) -> None:
+        self.codes = np.asarray(codes, dtype=np.intp)
+        self._levels = None if levels is None else tuple(levels)
+        self.values = np.array(self._levels, dtype=object) if values is None else values
+        self.ordered = ordered
+        self.kind = kind
+        self.contrast: Any = None  # set by C() in a formula
+
+    @classmethod
+    def from_logical(cls, truth: np.ndarray, missing: np.ndarray | None = None) -> "Factor":
+        codes = truth.astype(np.intp) if missing is None else np.where(missing, -1, truth)
+        return cls(codes, ("FALSE", "TRUE"), values=np.array([False, True]), kind="logical")
+
+    @classmethod
+    def from_text(cls, codes: np.ndarray, texts: Sequence[str]) -> "Factor":
+        """Sort the levels; `texts` may repeat, and blank ones are missing."""
+        levels = sorted({text for text in texts if text.strip()}, key=collation_key)
+        return cls(_positions(texts, levels)[codes], levels, kind="text")
+
+    @classmethod
+    def from_numbers(cls, numbers: np.ndarray) -> "Factor":
+        import pandas as pd
+
+        codes, values = pd.factorize(numbers)
+        order = values.argsort()
+        values = values[order]
+        is_new = np.ones(len(values), dtype=bool)
+        if values.dtype.kind == "f":
+            # R names levels to 15 digits, which makes one level of 0.1 + 0.2 and 0.3.
+            with np.errstate(all="ignore"):
+                for at in np.flatnonzero(values[1:] - values[:-1] <= 1e-14 * np.abs(values[1:])):
+                    is_new[at + 1] = label(values[at]) != label(values[at + 1])
+        rank = np.full(len(values) + 1, -1)
+        rank[order] = is_new.cumsum() - 1
+        return cls(rank[codes], values=values[is_new])
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        # Made on demand: a fit rarely needs the labels of its subjects.
+        if self._levels is None:
+            self._levels = tuple(map(label, self.values if self.values.dtype.kind in "mM" else self.values.tolist()))
+        return self._levels
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __repr__(self) -> str:
+        return f"Factor({len(self)} rows, levels {list_levels(self.levels)})"
+
+    def with_codes(self, codes: np.ndarray) -> "Factor":
+        """Other rows on the same levels."""
+        return Factor(codes, self._levels, self.ordered, self.values, self.kind)
+
+    def declared(self, ordered: bool) -> "Factor":
+        """The levels in use, as a factor that the caller asked for."""
+        factor = Factor(self.codes, self._levels, ordered, self.values)
+        return factor.drop_unused()
+
+    def keep_levels(self, positions: np.ndarray) -> "Factor":
+        """Only these levels, in this order; rows at any other become missing."""
+        recode = np.full(len(self.values) + 1, -1)
+        recode[positions] = np.arange(len(positions))
+        levels = None if self._levels is None else [self._levels[at] for at in positions.tolist()]
+        return Factor(recode[self.codes], levels, self.ordered, self.values[positions], self.kind)
+
+    def drop_unused(self) -> "Factor":
+        """A logical keeps both its levels, as in R."""
+        used = np.zeros(len(self.values) + 1, dtype=bool)
+        used[self.codes] = True
+        positions = used[:-1].nonzero()[0]
+        return self if len(positions) == len(self.values) or self.kind == "logical" else self.keep_levels(positions)
+
+    def take(self, rows: np.ndarray) -> "Factor":
+        return self.with_codes(self.codes[rows]).drop_unused()
+
+    def codes_in(self, levels: Sequence[str]) -> np.ndarray:
+        """Each row's position in other levels, matched by label; -1 where there is none."""
+        return self.codes if self.levels == levels else _positions(self.levels, levels)[self.codes]
+
+    def spread(self, by_level: Any) -> np.ndarray:
+        """One number for each level as one for each row, NaN where missing."""
+        return np.append(np.asarray(by_level, dtype=float), np.nan)[self.codes]
+
+
+def _positions(labels: Sequence[str], levels: Sequence[str]) -> np.ndarray:
+    position = {level: at for at, level in enumerate(levels)}
+    return np.array([*(position.get(text, -1) for text in labels), -1], dtype=np.intp)
+
+
+def list_levels(levels: Sequence[str], most: int = 8) -> str:
+    return ", ".join(repr(level[:60]) for level in levels[:most]) + (", ..." if len(levels) > most else "")
