@@ -49,7 +49,7 @@ def simulated_ordinal_trial(
     """A clinical state y: 1 at home, 2 on a ward, 3 on oxygen, 4 on a ventilator, 5 dead. The columns are as in
     `simulated_trial`. Subjects start in states 2 to 4, and their rows end at death.
 
-        logit P(y >= level) = (-1.2, -3.6, -5.8, -9.2)[level] + 1.4 yprev - 0.08 time - 0.6 treated + w u
+        logit P(y >= level) = (-1.2, -3.6, -5.8, -8)[level] + 1.4 yprev - 0.08 time - 0.6 treated + w u
         u ~ N(0, 2^2),    w = 0.3 + 0.7 * 0.5^(time - first follow-up time)
     """
     random, schedule = _start(subjects, times, dropout, seed)
@@ -62,7 +62,7 @@ def simulated_ordinal_trial(
     for visit in range(1, len(schedule)):
         loading = 0.3 + 0.7 * 0.5 ** (schedule[visit] - schedule[1])
         location = 1.4 * y[:, visit - 1] - 0.08 * schedule[visit] - 0.6 * treated + loading * effect
-        y[:, visit] = 1 + np.searchsorted([1.2, 3.6, 5.8, 9.2], random.logistic(location))
+        y[:, visit] = 1 + np.searchsorted([1.2, 3.6, 5.8, 8], random.logistic(location))
         observed[:, visit] &= observed[:, visit - 1] & (y[:, visit - 1] < 5)
     return _long_form(treated, time, y, observed)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,7 @@ def _with_contrast(
         site.fail(f"a factor is needed. Write factor({x.source.text})")
     factor = site.freeze_levels(x.value.declared(x.value.ordered))
     site.refuse_large(len(factor.values), len(factor.values) - 1)
-    choice = None if given is None else given.word() if isinstance(given.value, Factor) else given.value
+    choice: Any = None if given is None else given.word() if isinstance(given.value, Factor) else given.value
     if base is not None:
         if choice not in (None, "treatment", "contr.treatment") or base.whole(1) > len(factor.values):
             site.fail("base is the position of the reference level of treatment contrasts")

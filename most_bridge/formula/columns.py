@@ -158,7 +158,7 @@ def _from_objects(name: str, values: np.ndarray) -> Column:
     if str in types and len(types) > 1:
         types = {type(cell) for cell in cells if not isinstance(cell, str) or cell.strip()}
         if str not in types:
-            return _from_objects(name, np.where([isinstance(cell, str) for cell in values], None, values))
+            return _from_objects(name, np.array([None if isinstance(cell, str) else cell for cell in values], object))
 
     def all_are(*kinds: Any) -> bool:
         return all(issubclass(found, kinds) for found in types)

@@ -40,9 +40,9 @@ def label(value: Any) -> str:
     if isinstance(value, np.timedelta64):
         return format_number(value / np.timedelta64(1, "D"))
     if isinstance(value, int | np.integer):
-        return str(value) if abs(int(value)) >= 1e15 else format_number(float(value))
+        return str(value)
     if isinstance(value, float | np.floating):
-        return str(int(value)) if 1e15 <= abs(value) < 1e20 else format_number(float(value))
+        return str(int(value)) if 1e15 <= abs(float(value)) < 1e20 else format_number(float(value))
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
     return str(value).removesuffix(" 00:00:00")
@@ -137,11 +137,24 @@ class Factor:
 
     def codes_in(self, levels: Sequence[str]) -> np.ndarray:
         """Each row's position in other levels, matched by label; -1 where there is none."""
-        return self.codes if self.levels == levels else _positions(self.levels, levels)[self.codes]
+        if self.levels == levels:
+            return self.codes
+        positions = _positions(self.levels, levels)
+        if self.values.dtype.kind in "iuf" and positions[:-1].min(initial=0) < 0:
+            # R prints 100000 as "1e+05" if it is a double, and in full if it is an integer.
+            others = [_other_label(value) for value in self.values.tolist()]
+            positions = np.where(positions < 0, _positions(others, levels), positions)
+        return positions[self.codes]
 
     def spread(self, by_level: Any) -> np.ndarray:
         """One number for each level as one for each row, NaN where missing."""
         return np.append(np.asarray(by_level, dtype=float), np.nan)[self.codes]
+
+
+def _other_label(number: float) -> str:
+    if isinstance(number, int):
+        return label(float(number) if abs(number) < 1e15 else number)
+    return label(int(number) if number.is_integer() else number)
 
 
 def _positions(labels: Sequence[str], levels: Sequence[str]) -> np.ndarray:

@@ -1,5 +1,7 @@
 """B-splines, natural splines and restricted cubic splines at given knots."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -47,9 +49,28 @@ def restricted_cubic_splines(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
 
 
 def restricted_cubic_knots(x: np.ndarray, count: int) -> np.ndarray:
-    """rms's default knots."""
+    """rms's default knots: evenly spaced quantiles, with its rules for few values, small samples and tied ends."""
+    values, counts = np.unique(x, return_counts=True)
+    if len(values) - 2 <= count:
+        return values[1:-1]
     outer = 0.1 if count == 3 else 0.05 if count < 7 else 0.025
-    knots = np.quantile(x, np.linspace(outer, 1 - outer, count))
-    if 5 <= len(x) < 100:
-        knots[[0, -1]] = np.sort(x)[[4, -5]]
-    return np.unique(knots)
+    tied = counts / len(x) >= 0.05
+    # A pile at an end, such as many zeros, gets a knot at the next value; the other knots come from what is left.
+    low, high = (False, False) if tied[1:-1].any() else (bool(tied[0]), bool(tied[-1]))
+    rest = np.sort(x[(x > (values[1] if low else -np.inf)) & (x < (values[-2] if high else np.inf))])
+    left = count - low - high
+    shares = {1: [0.5], 2: [0.5, 1 - outer]}.get(left, np.linspace(outer, 1 - outer, left))
+    beside_piles = [*values[1:2][:low], *values[-2:-1][:high]]
+    knots = _quantiles(rest, shares)
+    if len(np.unique([*knots, *beside_piles])) < 3:
+        knots = _quantiles(rest, np.linspace(outer, 1 - outer, 2 * left))
+    if len(rest) < 100 and left > 1:
+        knots[0] = knots[0] if low else rest[4]
+        knots[left - 1] = knots[left - 1] if high else rest[-5]
+    return np.unique([*knots, *beside_piles])
+
+
+def _quantiles(ordered: np.ndarray, shares: Any) -> np.ndarray:
+    """Rounding the positions keeps a knot that falls on a value exactly on it."""
+    positions = np.round(np.multiply(shares, len(ordered) - 1), 9)
+    return np.interp(positions, np.arange(len(ordered)), ordered)

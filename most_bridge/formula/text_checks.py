@@ -38,7 +38,7 @@ def check_not_numbers(name: str, factor: Factor) -> None:
             f"holds numbers written as text, such as {odd[0]!r}. Write them with a decimal point and no other marks"
         )
     else:
-        problem = f"holds numbers stored as text, such as {levels[0]!r}. Convert them, or write as.numeric({quote_name(name)})"
+        problem = f"holds numbers as text, such as {levels[0]!r}. Convert them, or write as.numeric({quote_name(name)})"
     raise DataError(f"Column {name!r} {problem}. {_way_out(name, 'If it is meant as categories')}")
 
 
