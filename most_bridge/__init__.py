@@ -22,6 +22,7 @@ _EXPORTS = {
     "structures.variance": "varFixed varIdent varPower varExp varConstPower varConstProp varComb",
     "structures.random": "pdSymm pdLogChol pdNatural pdDiag pdIdent pdCompSymm pdBlocked",
     "transition.table": "transitions",
+    "models.dynamics": "dynamics",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
