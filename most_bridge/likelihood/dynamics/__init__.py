@@ -1,0 +1,1 @@
+"""Subject-wise continuous-time dynamics: the filter, each subject's mode, and the two ways of pooling subjects."""

@@ -1,0 +1,175 @@
+"""Every subject's posterior mode under one prior, by Newton steps taken together, and the error SD that they share."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from most_bridge.arrays import Array, Mask
+from most_bridge.inference.optimise import MAX_STEP, Box, Optimum, minimise
+from most_bridge.likelihood.dynamics.kalman import run_filter
+from most_bridge.likelihood.dynamics.series import SIGNS, SMALLEST_ERROR, Series, inverse_softplus, log_slope, softplus
+
+# The weak prior of the raw error SD, in every pass.
+ERROR_CENTRE, ERROR_SD = -0.5, 2.0
+# A posterior can have two peaks: a slow, quiet process under much error, and a fast, loud one. (-drift, diffusion)
+OTHER_STARTS = np.log([[0.03, 0.1], [2.0, 1.5]])
+STEP = 1e-6
+_SHIFTS = np.vstack([np.zeros(3), STEP * np.eye(3)])
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Independent normal distributions for the four raw values."""
+
+    centre: Array
+    sd: Array
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Each subject's raw estimates and their posterior covariance, given the prior and the error SD."""
+
+    prior: Prior
+    raw: Array
+    covariance: Array
+    error: float
+    optimum: Optimum
+
+
+@dataclass(frozen=True)
+class _Points:
+    """Minus each subject's log posterior at `logs`, the logs of -drift and diffusion; log error is the third variable.
+
+    Steps on the log scale reach a subject that is a million times as volatile as the rest in a few iterations.
+    """
+
+    logs: Array
+    value: Array
+    gradient: Array
+    hessian: Array
+    levels: Array
+    level_slopes: Array
+    level_covariance: Array
+    converged: Mask
+
+    def adopt(self, subjects: Array, other: "_Points", chosen: Array) -> None:
+        for name, values in vars(self).items():
+            values[subjects] = getattr(other, name)[chosen]
+
+    def inverse_curvature(self) -> Array:
+        """The inverse Hessian in `logs`, with negative curvature reflected so that Newton's step goes downhill."""
+        values, vectors = np.linalg.eigh(np.nan_to_num(self.hessian[:, :2, :2]))
+        return vectors / np.maximum(np.abs(values), 1e-6)[:, None, :] @ vectors.mT
+
+
+def _penalty(value: Array, centre: Array | float, sd: Array | float) -> tuple[Array, Array]:
+    """Minus the log prior of softplus^-1(value), and its derivative by log value."""
+    distance = (inverse_softplus(value) - centre) / sd
+    return distance**2 / 2, distance / (sd * log_slope(value))
+
+
+def _evaluate(series: Series, prior: Prior, logs: Array, log_error: float) -> _Points:
+    """The gradient is exact; three more lanes of the same filter give its differences."""
+    values = np.exp(logs + _SHIFTS[:, None, :2])
+    error, centre = np.exp(log_error + _SHIFTS[:, 2:]), prior.centre[2:, None, None]
+    found = run_filter(series, values[..., 0], values[..., 1], error, centre, np.diag(prior.sd[2:]))
+    penalty, pull = _penalty(values, SIGNS * prior.centre[:2], prior.sd[:2])
+    gradient = found.by_logs.T.copy()
+    gradient[..., :2] += pull.transpose(1, 0, 2)
+    hessian = (gradient[:, 1:] - gradient[:, :1]) / STEP
+    return _Points(
+        logs.copy(),
+        found.value[0] + penalty[0].sum(axis=1),
+        gradient[:, 0],
+        (hessian + hessian.mT) / 2,
+        found.levels[:, 0].T,
+        ((found.levels[:, 1:3] - found.levels[:, :1]) / STEP).transpose(2, 0, 1),
+        found.level_covariance[[[0, 1], [1, 2]], 0].transpose(2, 0, 1),
+        np.zeros(len(logs), dtype=bool),
+    )
+
+
+def _climb(series: Series, prior: Prior, logs: Array, log_error: float, tolerance: float = 1e-11) -> _Points:
+    """Each subject has its own step length, and leaves the batch when it has converged."""
+    points = _evaluate(series, prior, logs, log_error)
+    length = np.ones(len(logs))
+    for _ in range(200):
+        step = -np.einsum("ijk,ik->ij", points.inverse_curvature(), points.gradient[:, :2])
+        decrement = -(step * points.gradient[:, :2]).sum(axis=1)
+        noise = 1e-13 * (np.abs(points.value) + series.lengths)
+        stuck = length < 1e-8
+        points.converged[:] = decrement < np.where(stuck, 1e-6, tolerance) + noise
+        active = np.flatnonzero(~points.converged & ~stuck & np.isfinite(decrement))
+        if not len(active):
+            break
+        share = length[active] * np.minimum(1, MAX_STEP / np.abs(step[active]).max(axis=1))
+        moving = series if len(active) == len(series) else series.take(active)
+        trial = _evaluate(moving, prior, points.logs[active] + share[:, None] * step[active], log_error)
+        better = trial.value <= (points.value + noise)[active] - 1e-4 * share * decrement[active]
+        points.adopt(active[better], trial, better)
+        length[active] = np.where(better, np.minimum(1, 4 * length[active]), length[active] / 4)
+    return points
+
+
+class _SharedError:
+    """The pooled subjects' log posterior as a function of log error, with each subject at its own mode."""
+
+    def __init__(self, series: Series, prior: Prior, pooled: Mask, logs: Array, log_error: float) -> None:
+        self.series, self.prior, self.pooled = series, prior, pooled
+        self.logs, self.log_error = logs, log_error
+        self.response = np.zeros_like(logs)  # how each mode moves with log error
+        self.curvature = 1.0
+
+    def __call__(self, x: Array) -> tuple[float, Array]:
+        start = self.logs + np.clip(self.response * (x[0] - self.log_error), -1, 1)
+        self.points = points = _climb(self.series, self.prior, start, x[0])
+        self.logs, self.log_error = points.logs, x[0]
+        coupling = points.hessian[:, 2, :2]
+        self.response = -np.einsum("ijk,ik->ij", points.inverse_curvature(), coupling)
+        slopes = points.gradient[:, 2] + (self.response * points.gradient[:, :2]).sum(axis=1)
+        curvatures = points.hessian[:, 2, 2] + (self.response * coupling).sum(axis=1)
+        penalty, pull = _penalty(np.exp(x[0] + np.array([0, STEP])), ERROR_CENTRE, ERROR_SD)
+        self.curvature = curvatures[self.pooled].sum() + (pull[1] - pull[0]) / STEP
+        return points.value[self.pooled].sum() + penalty[0], np.array([slopes[self.pooled].sum() + pull[0]])
+
+    def newton(self, x: Array, gradient: Array, free: Mask) -> Array:
+        return np.clip(-gradient / max(abs(self.curvature), 1e-6), -0.7, 0.7)
+
+    def find_higher_peaks(self) -> bool:
+        """Move any subject for which another start ends clearly higher."""
+        count = len(self.series)
+        everyone = np.arange(count)
+        repeated = self.series.take(np.tile(everyone, len(OTHER_STARTS)))
+        others = _climb(repeated, self.prior, np.repeat(OTHER_STARTS, count, axis=0), self.log_error, 1e-4)
+        best = np.nan_to_num(others.value, nan=np.inf).reshape(-1, count).argmin(axis=0) * count + everyone
+        higher = others.value[best] < self.points.value - 1e-6 - 1e-11 * np.abs(self.points.value)
+        self.logs = np.where(higher[:, None], others.logs[best], self.logs)
+        return bool(higher.any())
+
+
+def fit_pass(series: Series, prior: Prior, pooled: Mask, last: Pass | None = None) -> Pass:
+    """Fit every subject under `prior`. Only the `pooled` subjects inform the error SD."""
+    raw = np.tile(prior.centre, (len(series), 1)) if last is None else last.raw
+    x = np.log([softplus(ERROR_CENTRE) if last is None else last.error])
+    box = Box(np.log([SMALLEST_ERROR]), np.array([np.inf]))
+    shared = _SharedError(series, prior, pooled, np.log(softplus(SIGNS * raw[:, :2])), x[0])
+    with np.errstate(all="ignore"):
+        for _ in range(50):
+            optimum = minimise(shared, x, box, newton=shared.newton, max_iterations=100)
+            x = optimum.x
+            if shared.log_error != x[0]:
+                shared(x)
+            if not shared.find_higher_peaks():
+                break
+        else:
+            optimum = replace(optimum, converged=False, message="subjects kept moving between peaks")
+        points = shared.points
+        if not points.converged.all():
+            message = f"no mode was found for {np.sum(~points.converged)} of the subjects"
+            optimum = replace(optimum, converged=False, message=message)
+        values = np.exp(points.logs)
+        slopes = np.concatenate([np.eye(2) * (SIGNS / log_slope(values))[:, None, :], points.level_slopes], axis=1)
+        covariance = slopes @ points.inverse_curvature() @ slopes.mT
+        covariance[:, 2:, 2:] += points.level_covariance
+        raw = np.hstack([SIGNS * inverse_softplus(values), points.levels])
+    return Pass(prior, raw, covariance, float(np.exp(x[0])), optimum)
