@@ -23,6 +23,7 @@ _EXPORTS = {
     "structures.random": "pdSymm pdLogChol pdNatural pdDiag pdIdent pdCompSymm pdBlocked",
     "transition.table": "transitions",
     "models.dynamics": "dynamics",
+    "harness": "validate Verdict check_golden record_golden",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
