@@ -1,0 +1,118 @@
+"""The likelihood of independent rows, and what it shares with the likelihood that has a random effect."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from most_bridge.arrays import Array, Mask
+from most_bridge.inference.optimise import TOLERANCE, Box, Optimum, minimise
+from most_bridge.likelihood.ordinal.information import Information
+from most_bridge.likelihood.ordinal.links import CumulativeLink
+from most_bridge.likelihood.ordinal.rows import Rows
+
+# Given the parameters, returns a value, its gradient, and its Hessian in the information's corner.
+Penalty = Callable[[Array], tuple[float, Array, Array]]
+
+# From this many rows, a fit to a sample of them is a cheaper start than the first few iterations.
+SAMPLE_FROM = 30_000
+MAX_ITERATIONS = 200
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The negative log-likelihood at one point, with its derivatives and each row's slopes in its two arguments."""
+
+    value: float
+    gradient: Array
+    information: Information
+    upper_slope: Array
+    lower_slope: Array
+
+
+@dataclass(frozen=True)
+class Solution:
+    optimum: Optimum
+    evaluation: Any  # at the optimum; None if not even the start was feasible
+
+
+class Descent:
+    """One run of Newton's method on `evaluate`, which returns None where a probability is not positive."""
+
+    def __init__(self, evaluate: Callable[[Array], Any], penalty: Penalty | None = None) -> None:
+        self.evaluate, self.penalty = evaluate, penalty
+        self.latest: Any = None
+        self.accepted: Any = None
+        self.step = np.zeros(0)
+
+    def objective(self, x: Array) -> tuple[float, Array]:
+        self.latest = self.evaluate(x)
+        if self.latest is None:
+            return np.inf, np.zeros(len(x))
+        self.information = self.latest.information
+        if self.penalty is None:
+            return self.latest.value, self.latest.gradient
+        value, gradient, hessian = self.penalty(x)
+        self.information = self.information.plus(hessian)
+        return self.latest.value + value, self.latest.gradient + gradient
+
+    def newton(self, x: Array, gradient: Array, free: Mask) -> Array:
+        self.accepted = self.latest
+        self.step = self.information.step(x, gradient, free)
+        return self.step
+
+    def run(self, start: Array, box: Box | None = None, tolerance: float = TOLERANCE) -> Solution:
+        optimum = minimise(
+            self.objective, start, box, newton=self.newton, tolerance=tolerance, max_iterations=MAX_ITERATIONS
+        )
+        return Solution(optimum, self.accepted)
+
+
+class IndependentLikelihood:
+    """A sum over rows."""
+
+    def __init__(self, rows: Rows, link: CumulativeLink) -> None:
+        self.rows, self.link = rows, link
+
+    def loglik(self, x: Array) -> float:
+        upper, lower, gap = self.rows.arguments(x)
+        if not gap.min() > 0:
+            return -np.inf
+        with np.errstate(all="ignore"):
+            return float(self.rows.weigh(self.link.terms(upper, lower, gap)).log_p.sum())
+
+    def evaluate(self, x: Array) -> Evaluation | None:
+        slopes = np.empty((2, len(self.rows)))
+        totals: list[Any] = []
+        for at, part in self.rows.parts:
+            upper, lower, gap = part.arguments(x)
+            if not gap.min() > 0:
+                return None
+            terms = part.weigh(self.link.terms(upper, lower, gap))
+            assert terms.coupling is not None
+            slopes[0, at], slopes[1, at] = terms.upper_slope, terms.lower_slope
+            curvature = part.curvature(terms.upper_curvature, terms.lower_curvature, terms.coupling)
+            sums = [terms.log_p.sum(), part.gradient(terms.upper_slope, terms.lower_slope), *curvature]
+            totals = [total + piece for total, piece in zip(totals, sums)] if totals else sums
+        loglik, gradient, mass, springs, columns = totals
+        if not np.isfinite(loglik + columns.sum() + mass.sum()):
+            return None
+        information = Information.from_pieces(mass, springs, columns, self.rows.few)
+        return Evaluation(-float(loglik), -gradient, information, *slopes)
+
+    def start(self) -> Array:
+        rows = self.rows
+        null = np.concatenate([self.link.quantile(rows.marginal_shares()), np.zeros(len(rows.columns))])
+        if len(rows) < SAMPLE_FROM or not rows.few or len(rows.gap_columns):
+            return null
+        sample = rows.take(np.sort(np.random.default_rng(0).integers(len(rows), size=len(rows) // 16)))
+        if np.bincount(sample.level, minlength=rows.intercepts + 1).min() < 5:
+            return null
+        # The loose tolerance stops a coefficient that is separated in the sample alone from running away.
+        return Descent(IndependentLikelihood(sample, self.link).evaluate).run(null, tolerance=2.0).optimum.x
+
+    def solve(
+        self, start: Array, box: Box | None = None, penalty: Penalty | None = None, tolerance: float = TOLERANCE
+    ) -> Solution:
+        return Descent(self.evaluate, penalty).run(start, box, tolerance)

@@ -1,0 +1,226 @@
+"""The likelihood with a loaded subject effect, by adaptive quadrature.
+
+With the nodes held where they are, the approximation is a finite mixture. Its gradient is the posterior mean of the
+score given u, and its information is the posterior mean of the information given u less the posterior covariance of
+that score (Louis's identity). Both are exact, so Newton's method converges quadratically.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from most_bridge.arrays import Array, Indices
+from most_bridge.errors import refuse_past
+from most_bridge.likelihood.ordinal.independent import Evaluation
+from most_bridge.likelihood.ordinal.information import Deflated, Information, Tridiagonal
+from most_bridge.likelihood.ordinal.links import CumulativeLink, Terms
+from most_bridge.likelihood.ordinal.panel import Batch, Panel
+from most_bridge.likelihood.ordinal.rows import Rows
+from most_bridge.structures.loading import Loading
+
+MOST_SPARSE_CELLS = 100_000_000
+
+
+class Point(NamedTuple):
+    """The rows' arguments at u = 0, and the weight of u in each with its derivatives, at parameters `x`."""
+
+    x: Array
+    upper: Array
+    lower: Array
+    gap: Array
+    weight: Array
+    jacobian: Array
+
+
+class Centres(NamedTuple):
+    """Where each subject's nodes are: the posterior's mode, and the SD that its curvature there implies."""
+
+    mode: Array
+    spread: Array
+
+
+@dataclass(frozen=True)
+class MarginalEvaluation(Evaluation):
+    """The slopes are posterior means. `weight_slope` is each row's derivative in its weight of u."""
+
+    weight_slope: Array
+    by_subject: Array
+    centres: Centres
+
+
+class MarginalLikelihood:
+    """The parameters are those of `Rows`, then the loading's. u is standard normal."""
+
+    def __init__(self, rows: Rows, link: CumulativeLink, subject: Indices, loading: Loading) -> None:
+        self.panel = Panel(rows, subject)
+        self.rows, self.link, self.loading = self.panel.rows, link, loading.take(self.panel.source)
+
+    def point(self, x: Array) -> Point | None:
+        upper, lower, gap = self.rows.arguments(x)
+        if not gap.min() > 0:
+            return None
+        working = x[self.rows.size :]
+        jacobian = self.loading.jacobian(working).T
+        scales = self.loading.scales
+        return Point(x, upper, lower, gap, working[:scales] @ jacobian[:scales], jacobian)
+
+    def terms_at(self, point: Point, shift: Array) -> Terms:
+        return self.rows.weigh(self.link.shifting_terms(point.upper + shift, point.lower + shift, point.gap))
+
+    def centre(self, point: Point, start: Centres | None = None, tolerance: float = 0.2) -> Centres:
+        """Newton's method for all subjects at once, kept in a bracket, until no step exceeds `tolerance` spreads."""
+        panel, weight = self.panel, point.weight
+        mode = np.zeros(len(panel)) if start is None else start.mode
+        low, high, last = np.full(len(panel), -50.0), np.full(len(panel), 50.0), np.full(len(panel), 100.0)
+        square = weight * weight
+        for _ in range(100):
+            terms = self.terms_at(point, weight * panel.each_row(mode))
+            slope = panel.totals(weight * (terms.upper_slope + terms.lower_slope)) - mode
+            curvature = 1 + panel.totals(square * (terms.upper_curvature + terms.lower_curvature))
+            # Only cauchit can bend less than the prior does.
+            curvature = np.maximum(curvature, 0.1)
+            step, spread = slope / curvature, curvature**-0.5
+            unsettled = np.abs(step) > tolerance * spread
+            if not unsettled.any():
+                return Centres(mode + step, spread)
+            low, high = np.where(slope > 0, mode, low), np.where(slope < 0, mode, high)
+            step = np.minimum(np.maximum(step, -3.0), 3.0)
+            stalled = (mode + step < low) | (mode + step > high) | ((np.abs(step) > last / 2) & (high - low < 20))
+            step = np.where(stalled & unsettled, (low + high) / 2 - mode, step)
+            mode, last = mode + step, np.abs(step)
+        return Centres(mode, spread)
+
+    def nodes(
+        self, point: Point, centres: Centres, rule: tuple[Array, Array]
+    ) -> Iterator[tuple[Batch, Terms, Array, Array, Array]]:
+        """For each batch: the terms (nodes, rows), u and its posterior (nodes, subjects), and the log-likelihoods."""
+        nodes, log_weights = rule
+        shift = point.weight * self.panel.each_row(centres.mode)
+        stretch = point.weight * self.panel.each_row(centres.spread)
+        upper, lower = point.upper + shift, point.lower + shift
+        for batch in self.panel.batches(len(nodes)):
+            at, spread = batch.rows, centres.spread[batch.subjects]
+            moved = nodes[:, None] * stretch[at]
+            terms = self.link.shifting_terms(moved + upper[at], np.add(moved, lower[at], out=moved), point.gap[at])
+            if self.rows.weights is not None:
+                self.rows.take(at).weigh(terms)
+            u = nodes[:, None] * spread + centres.mode[batch.subjects]
+            joint = (terms.log_p.reshape(-1, batch.length) @ np.ones(batch.length)).reshape(u.shape)
+            joint += log_weights[:, None] - 0.5 * u * u
+            top = joint.max(axis=0)
+            posterior = np.exp(joint - top)
+            total = posterior.sum(axis=0)
+            yield batch, terms, u, posterior / total, top + np.log(total * spread)
+
+    def by_subject(self, point: Point, centres: Centres, rule: tuple[Array, Array]) -> Array:
+        """Each subject's log-likelihood, without the terms that no rule affects."""
+        return np.concatenate([loglik for *_, loglik in self.nodes(point, centres, rule)])
+
+    def gap_terms(self, point: Point) -> Terms:
+        zeros = np.zeros((3, len(self.rows)))
+        return self.rows.weigh(self.link.with_gap_terms(Terms(*zeros, zeros[0, :0], zeros[0, :0], None), point.gap))
+
+    def evaluate(self, point: Point, centres: Centres, rule: tuple[Array, Array]) -> MarginalEvaluation | None:
+        rows, size = self.rows, self.loading.size
+        by_subject = np.empty(len(self.panel))
+        # Posterior means of the two slopes and the two curvatures, times 1, u and u^2.
+        means = np.empty((4, 3, len(rows)))
+        gaps = self.gap_terms(point)
+        coupling = np.empty(len(rows)) if gaps.coupling is None else gaps.coupling
+        loss = _Loss(self, point, len(rule[0]))
+        for batch, terms, u, posterior, loglik in self.nodes(point, centres, rule):
+            by_subject[batch.subjects] = loglik
+            powers = np.empty((u.shape[1], 3, len(u)))
+            powers[:, 0] = posterior.T
+            powers[:, 1] = (posterior * u).T
+            powers[:, 2] = (posterior * u * u).T
+            for mean, term in zip(means, terms[1:5]):
+                np.matmul(powers, batch.by_subject(term), out=batch.by_subject(mean[:, batch.rows]))
+            if terms.coupling is not None:
+                coupling[batch.rows] = (powers[:, :1] @ batch.by_subject(terms.coupling)).ravel()
+            loss.add(batch, terms, u.T, powers[:, 0], means[:2, 0, batch.rows])
+        upper_slope, lower_slope = means[0, 0] + gaps.upper_slope, means[1, 0] + gaps.lower_slope
+        weight_slope = means[0, 1] + means[1, 1]
+        gradient = np.concatenate([rows.gradient(upper_slope, lower_slope), point.jacobian @ weight_slope])
+
+        mass, springs, fixed = rows.curvature(means[2, 0], means[3, 0], coupling)
+        cross = rows.project(means[2, 1], means[3, 1], point.jacobian)
+        own = (point.jacobian * (means[2, 2] + means[3, 2])) @ point.jacobian.T
+        columns = np.empty((rows.size + size, fixed.shape[1] + size))
+        columns[:-size, :-size], columns[:-size, -size:] = fixed, cross
+        columns[-size:, :-size] = cross[rows.intercepts :].T
+        columns[-size:, -size:] = own - self._bend(point, weight_slope)
+        value = -float(by_subject.sum() + gaps.log_p.sum())
+        if not np.isfinite(value + columns.sum() + loss.corner.sum()):
+            return None
+        information = loss.taken_from(Information.from_pieces(mass, springs, columns, rows.few, size))
+        return MarginalEvaluation(
+            value, -gradient, information, upper_slope, lower_slope, weight_slope, by_subject, centres
+        )
+
+    def _bend(self, point: Point, weight_slope: Array) -> Array:
+        """The weights' second derivatives, summed against `weight_slope`. Only those in rho are not 0."""
+        bend = np.zeros((self.loading.size, self.loading.size))
+        if self.loading.has_rho:
+            moved = point.x[self.rows.size :].copy()
+            moved[-1] += 1e-7
+            bend[-1] = bend[:, -1] = (self.loading.jacobian(moved).T - point.jacobian) @ weight_slope / 1e-7
+        return bend
+
+
+class _Loss:
+    """The posterior covariance of each subject's score, summed: the information lost by not knowing u."""
+
+    def __init__(self, likelihood: MarginalLikelihood, point: Point, nodes: int) -> None:
+        self.panel, self.rows, self.jacobian = likelihood.panel, likelihood.rows, point.jacobian
+        self.dense = self.rows.intercepts if self.rows.few else 0
+        size = self.dense + len(self.rows.columns) + len(self.jacobian)
+        self.corner = np.zeros((size, size))
+        self.scores: list[Array] = []
+        self.nodes = nodes
+        if not self.rows.few:
+            remedy = "Round the outcome to 33 levels or fewer, or use fewer rows."
+            refuse_past(MOST_SPARSE_CELLS, 2 * nodes * len(self.rows), "The size of the sparse information", remedy)
+            self.entries = np.empty(2 * nodes * len(self.rows))
+            self.places = np.empty(len(self.entries), dtype=np.int32)
+
+    def add(self, batch: Batch, terms: Terms, u: Array, posterior: Array, mean_slopes: Array) -> None:
+        k, p, m = self.dense, len(self.rows.columns), len(self.rows.gap_columns)
+        design = self.panel.design[batch.rows].reshape(len(u), batch.length, -1)
+        upper, lower = batch.by_subject(terms.upper_slope), batch.by_subject(terms.lower_slope)
+        first = k + self.rows.few
+        above, below = upper @ design, lower @ design
+        scores = np.empty((*u.shape, len(self.corner)))
+        np.add(above[..., 1 : k + 1], below[..., :k], out=scores[..., :k])
+        np.add(above[..., first : first + p], below[..., first : first + p], out=scores[..., k : k + p])
+        if m:
+            scores[..., k + p - m : k + p] += above[..., first + p :]
+        slope = batch.by_subject(terms.upper_slope + terms.lower_slope)
+        jacobian = batch.by_subject(self.jacobian[:, batch.rows]).transpose(0, 2, 1)
+        np.multiply(slope @ jacobian, u[..., None], out=scores[..., k + p :])
+        scores -= posterior[:, None] @ scores
+        root = np.sqrt(posterior)[..., None]
+        scores *= root
+        scores = scores.reshape(u.size, -1)
+        self.corner += scores.T @ scores
+        if not self.rows.few:
+            self.scores.append(scores)
+            at = slice(2 * self.nodes * batch.rows.start, 2 * self.nodes * batch.rows.stop)
+            entries, places = (values[at].reshape(*u.shape, 2, -1) for values in (self.entries, self.places))
+            level = self.rows.level[batch.rows].reshape(len(u), 1, -1)
+            for side, (slopes, place) in enumerate([(upper, level - 1), (lower, level)]):
+                entries[:, :, side] = (slopes - mean_slopes[side].reshape(level.shape)) * root
+                # The ends of the scale have no intercept, and a slope of 0.
+                places[:, :, side] = np.clip(place, 0, self.rows.intercepts - 1)
+
+    def taken_from(self, given: Information) -> Information:
+        if not isinstance(given.block, Tridiagonal):
+            return given.plus(-self.corner)
+        from scipy.sparse import csr_array
+
+        ends = np.append(0, np.cumsum(np.repeat(2 * self.panel.lengths, self.nodes))).astype(np.int32)
+        lost: Any = csr_array((self.entries, self.places, ends), shape=(len(ends) - 1, self.rows.intercepts))
+        border = given.border - lost.T @ np.concatenate(self.scores)
+        return replace(given, block=Deflated(given.block, lost), border=border, corner=given.corner - self.corner)

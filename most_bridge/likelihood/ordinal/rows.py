@@ -1,0 +1,153 @@
+"""Rows of a cumulative-link model: from parameters to each row's interval, and from row terms back to parameters."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from most_bridge.arrays import Array, Indices
+from most_bridge.likelihood.ordinal.links import EDGE, Terms
+
+# Up to this many intercepts, small dense matrices beat the tridiagonal solver.
+FEW_INTERCEPTS = 32
+# Rows whose temporaries fit in the processor's cache.
+PART = 4096
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The parameters `x` are the intercepts, then one coefficient for each of `columns`.
+
+        lower = x[level] + coefficients @ columns + offset
+        upper = x[level - 1] + coefficients @ columns + offset + (the last coefficients) @ gap_columns
+
+    Columns are stored one to a line. Partial proportional odds give the `gap_columns`. The level `intercepts + 1`
+    marks padding, which has probability 1.
+    """
+
+    intercepts: int
+    level: Indices
+    columns: Array
+    gap_columns: Array
+    offset: Array | None = None
+    weights: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.level)
+
+    @property
+    def size(self) -> int:
+        return self.intercepts + len(self.columns)
+
+    @property
+    def few(self) -> bool:
+        return self.intercepts <= FEW_INTERCEPTS
+
+    def take(self, rows: Indices | slice) -> "Rows":
+        def pick(values: Any) -> Any:
+            if values is None:
+                return None
+            return values[..., rows] if isinstance(rows, slice) else values.take(rows, axis=-1)
+
+        return Rows(
+            self.intercepts, *map(pick, (self.level, self.columns, self.gap_columns, self.offset, self.weights))
+        )
+
+    @cached_property
+    def parts(self) -> list[tuple[slice, "Rows"]]:
+        if not self.few or len(self) < 2 * PART:
+            return [(slice(None), self)]
+        edges = np.linspace(0, len(self), len(self) // PART + 1).astype(int).tolist()
+        return [(slice(*ends), self.take(slice(*ends))) for ends in zip(edges, edges[1:])]  # noqa: RUF007
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def arguments(self, x: Array) -> tuple[Array, Array, Array]:
+        """Each row's upper and lower argument of F, and their difference."""
+        k = self.intercepts
+        table = np.empty((2, k + 2))
+        table[0, 0] = table[0, -1] = EDGE
+        table[1, k:] = -EDGE
+        table[0, 1:-1] = table[1, :k] = x[:k]
+        upper, lower = table[0].take(self.level), table[1].take(self.level)
+        shift = x[k : self.size] @ self.columns
+        if self.offset is not None:
+            shift += self.offset
+        if len(self.gap_columns):
+            upper += x[self.size - len(self.gap_columns) : self.size] @ self.gap_columns
+        gap = upper - lower
+        upper += shift
+        lower += shift
+        return upper, lower, gap
+
+    def weigh(self, terms: Terms) -> Terms:
+        """Apply the case weights, in place."""
+        if self.weights is not None:
+            for term in terms:
+                if term is not None:
+                    term *= self.weights
+        return terms
+
+    def by_level(self, values: Array) -> Array:
+        return np.bincount(self.level, values, self.intercepts + 2)
+
+    def by_intercept(self, upper: Array, lower: Array) -> Array:
+        return self.by_level(upper)[1:-1] + self.by_level(lower)[:-2]
+
+    def gradient(self, upper: Array, lower: Array) -> Array:
+        """The chain rule, from derivatives in each row's two arguments to derivatives in `x`."""
+        total = np.concatenate([self.by_intercept(upper, lower), self.columns @ (upper + lower)])
+        if len(self.gap_columns):
+            total[-len(self.gap_columns) :] += self.gap_columns @ upper
+        return total
+
+    def spread(self, upper: Array, lower: Array) -> Array:
+        """Each row's share of `gradient`, one parameter to a line; only the coefficients if the intercepts are many."""
+        k, count = self.intercepts if self.few else 0, len(self)
+        shares = np.empty((k + len(self.columns) + 2, count))
+        if self.few:
+            # Line 0 and the two after the intercepts take what belongs to no intercept.
+            shares[: k + 1] = 0
+            flat, at = shares.reshape(-1), self._positions
+            flat[at[0]], flat[at[1]] = upper, lower
+        np.multiply(self.columns, upper + lower, out=shares[k + 1 : -1])
+        if len(self.gap_columns):
+            shares[-1 - len(self.gap_columns) : -1] += self.gap_columns * upper
+        return shares[1:-1]
+
+    @cached_property
+    def _positions(self) -> Indices:
+        lines = np.minimum(self.level + np.array([[0], [1]]), self.intercepts + 1)
+        return lines * len(self) + np.arange(len(self))
+
+    def project(self, upper: Array, lower: Array, columns: Array) -> Array:
+        """`gradient(upper * column, lower * column)` for each of `columns`, side by side."""
+        if len(columns) <= 3 or not self.few:
+            total = np.empty((self.size, len(columns)), order="F")
+            k = self.intercepts
+            for index, column in enumerate(columns):
+                total[:k, index] = self.by_intercept(upper * column, lower * column)
+            total[k:] = self.columns @ (columns * (upper + lower)).T
+            if len(self.gap_columns):
+                total[-len(self.gap_columns) :] += self.gap_columns @ (columns * upper).T
+            return total
+        return sum(part.spread(upper[at], lower[at]) @ columns[:, at].T for at, part in self.parts)
+
+    def curvature(self, upper: Array, lower: Array, coupling: Array) -> tuple[Array, Array, Array]:
+        """The information in three pieces, from each row's curvatures.
+
+        The intercepts' block is `diag(mass)` plus a spring between each pair of neighbours; the third piece is the
+        coefficients' columns of the whole matrix.
+        """
+        columns = self.project(upper, lower, self.columns)
+        if len(self.gap_columns):
+            columns[:, -len(self.gap_columns) :] += self.project(upper + coupling, -coupling, self.gap_columns)
+        return self.by_intercept(upper, lower), self.by_level(coupling)[1:-2], columns
+
+    def marginal_shares(self) -> Array:
+        """The share of the rows at or above each level but the first."""
+        totals = np.bincount(self.level, self.weights, self.intercepts + 2)[:-1]
+        above = totals[::-1].cumsum()[::-1]
+        return above[1:] / above[0]
