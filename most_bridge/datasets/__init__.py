@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from most_bridge.datasets.dynamics import simulated_dynamics
 from most_bridge.datasets.simulated import simulated_ordinal_trial, simulated_trial
 from most_bridge.errors import require_choice
 
-__all__ = ["NAMES", "load", "simulated_ordinal_trial", "simulated_trial"]
+__all__ = ["NAMES", "load", "simulated_dynamics", "simulated_ordinal_trial", "simulated_trial"]
 
 NAMES = (
     *("Assay", "BodyWeight", "Dialyzer", "Machines", "Milk", "Oats", "Orthodont", "Ovary", "Oxboys", "Pixel", "Wheat2"),
@@ -22,4 +23,7 @@ def load(name: str) -> pd.DataFrame:
     levels = pd.read_csv(_FOLDER / "levels.csv", dtype=str)
     factors = levels[levels["data"] == name].groupby("column")["level"]
     types = {column: pd.CategoricalDtype(list(labels)) for column, labels in factors}
-    return pd.read_csv(_FOLDER / f"{name}.csv", dtype=types, float_precision="round_trip")
+    table = pd.read_csv(_FOLDER / f"{name}.csv", dtype=types)
+    # Python rounds every decimal correctly, which pandas does only in some versions. Goldens hash exact values.
+    exact = dict.fromkeys(table.select_dtypes(float), float)
+    return pd.read_csv(_FOLDER / f"{name}.csv", dtype=types, converters=exact)

@@ -125,5 +125,5 @@ def _rcs(site: Site, x: Argument, parameters: Argument | None) -> Value:
 
     knots = site.freeze(learn)
     site.refuse_large(len(numbers), len(knots))
-    name = getattr(x.source, "name", x.source.text)
+    name = next(iter(x.source.variables), "")
     return Basis(restricted_cubic_splines(numbers, knots), tuple(name + "'" * k for k in range(len(knots) - 1)))

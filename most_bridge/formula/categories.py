@@ -83,7 +83,7 @@ def _with_contrast(
         if choice not in (None, "treatment", "contr.treatment") or base.whole(1) > len(factor.values):
             site.fail("base is the position of the reference level of treatment contrasts")
         others = [at for at in range(len(factor.values)) if at != base.whole(1) - 1]
-        choice = (np.eye(len(factor.values))[:, others], tuple(str(at + 1) for at in others))
+        choice = (np.eye(len(factor.values))[:, others], tuple(factor.levels[at] for at in others))
     contrast = make_contrast(choice, factor, site.call.text)
     if count is not None:
         contrast = contrast.first(count.whole(1))

@@ -40,7 +40,8 @@ def _quote(text: str, mark: str) -> str:
 
 def quote_name(name: str) -> str:
     """A column's name as it is written in a formula."""
-    return name if _is_plain_name(name) and name not in _RESERVED else _quote(name, "`")
+    is_plain = _is_plain_name(name) and (name.isascii() or all(c.isascii() or c.isalpha() for c in name))
+    return name if is_plain and name not in _RESERVED else _quote(name, "`")
 
 
 def format_number(value: float, digits: int = 15) -> str:
@@ -144,7 +145,7 @@ class Number(Expression):
 
     def _render(self, exact: bool) -> str:
         if self.integer:
-            return f"{self.value:.0f}L"
+            return f"{self.value:.0f}{'L' if exact else ''}"
         text = format_number(self.value)
         return repr(self.value) if exact and math.isfinite(self.value) and float(text) != self.value else text
 

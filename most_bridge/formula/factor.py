@@ -20,15 +20,15 @@ _COLLATE = str.maketrans(
 )
 
 
-def collation_key(text: str) -> tuple[str, str, str]:
+def collation_key(text: str) -> tuple[str, str, int, str]:
     """Sorts as R does in English: by letter, then by accent, then lower case first."""
     letters = accented = text.casefold()
     if not text.isascii():
         accented = unicodedata.normalize("NFD", letters)
         letters = "".join(
-            " " + c if c > "~" and not c.isalnum() else c for c in accented if not unicodedata.combining(c)
+            "~" + c if c > "~" and not c.isalnum() else c for c in accented if not unicodedata.combining(c)
         )
-    return letters.translate(_COLLATE), accented, text.swapcase()
+    return letters.translate(_COLLATE), accented, len(accented) - len(text), text.swapcase()
 
 
 def label(value: Any) -> str:

@@ -64,6 +64,8 @@ def restricted_cubic_knots(x: np.ndarray, count: int) -> np.ndarray:
     knots = _quantiles(rest, shares)
     if len(np.unique([*knots, *beside_piles])) < 3:
         knots = _quantiles(rest, np.linspace(outer, 1 - outer, 2 * left))
+        if len(np.unique([*knots, *beside_piles])) < 3:
+            return np.unique(knots)
     if len(rest) < 100 and left > 1:
         knots[0] = knots[0] if low else rest[4]
         knots[left - 1] = knots[left - 1] if high else rest[-5]

@@ -1,0 +1,5 @@
+"""Reading users' data files."""
+
+from most_bridge.tables.read import read_table
+
+__all__ = ["read_table"]

@@ -1,0 +1,122 @@
+"""Grids of cells that people type and edit: delimited text and workbooks."""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from most_bridge.errors import DataError, refuse_past
+from most_bridge.formula.factor import list_levels
+from most_bridge.formula.text_checks import MISSING_MARKS, is_number
+from most_bridge.tables.cells import typed_columns
+
+MAX_CELLS = 200_000_000
+
+_SAMPLE = 60  # rows that decide the delimiter and the header
+
+
+def read_delimited(path: Path, encoding: str) -> pd.DataFrame:
+    text = path.read_text(encoding=encoding).removeprefix("\ufeff").rstrip("\x1a")
+    if "\0" in text:
+        raise UnicodeError
+    samples = {delimiter: _sample(text, delimiter) for delimiter in "\t;,|"}
+    delimiter = max(samples, key=lambda delimiter: _regularity(samples[delimiter]))
+    rows = samples[delimiter]
+    if not rows:
+        return pd.DataFrame()
+    # One spare column takes a delimiter at the end of a line. pandas refuses any longer line.
+    width = max(map(len, rows)) + 1
+    refuse_past(
+        MAX_CELLS, width * text.count("\n"), f"The number of cells of {path}", "Save only the columns of the model."
+    )
+    grid = pd.read_csv(
+        io.BytesIO(text.encode()),
+        sep=delimiter,
+        names=range(width),
+        dtype=object,
+        na_filter=False,
+        skipinitialspace=True,
+        skip_blank_lines=False,
+    ).to_numpy()
+    named = len(rows[_header_position(rows)])
+    header = _header_row(grid)
+    for row, column in np.argwhere(grid[header:, named:] != ""):
+        if grid[header + row, named + column].strip():
+            raise DataError(
+                f"Row {header + row + 1} of {path} has more cells than the header's {named}. Put any cell that holds "
+                f"{delimiter!r} in quotes, write numbers with a decimal point, and give every column a name."
+            )
+    return _table(grid[header:, :named])
+
+
+def _sample(text: str, delimiter: str) -> list[list[str]]:
+    start = io.StringIO(text[:2_000_000])
+    rows = csv.reader((line[:100_000] for line in start), delimiter=delimiter, skipinitialspace=True)
+    try:
+        return list(itertools.islice((row for row in rows if "".join(row).strip()), _SAMPLE))
+    except csv.Error:  # with the wrong delimiter, a quote may never close
+        return [[""]]
+
+
+def _regularity(rows: list[list[str]]) -> int:
+    """How many rows share the commonest number of cells above one."""
+    return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+
+
+def read_workbook(path: Path, sheet: str | None) -> pd.DataFrame:
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
+
+    with CalamineWorkbook.from_path(path) as workbook:
+        if sheet is not None and sheet not in workbook.sheet_names:
+            raise DataError(f"{path} has no sheet {sheet!r}. Its sheets are {list_levels(workbook.sheet_names, 20)}.")
+        visible = [found.name for found in workbook.sheets_metadata if found.visible == SheetVisibleEnum.Visible]
+        for name in visible if sheet is None else [sheet]:
+            has_merges = path.suffix.lower() != ".ods"
+            cells = workbook.get_sheet_by_name(name, load_merged_cells=has_merges)
+            rows = cells.to_python(skip_empty_area=False)
+            grid = np.array([list(map(_as_text, row)) for row in rows], dtype=object)
+            # A cell merged over a subject's rows, such as the id, belongs to each of them.
+            for (top, left), (bottom, _) in cells.merged_cell_ranges if has_merges and grid.size else ():
+                grid[top + 1 : bottom + 1, left : left + 1] = grid[top : top + 1, left : left + 1]
+            if any(cell.strip() for cell in grid.flat):
+                return _table(grid[_header_row(grid) :])
+    return pd.DataFrame()
+
+
+def _as_text(cell: Any) -> str:
+    """Workbooks mix numbers with numbers typed as text, so every cell takes the path of a text file's."""
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _header_row(grid: np.ndarray) -> int:
+    filled = list(itertools.islice((at for at, row in enumerate(grid) if "".join(row).strip()), _SAMPLE))
+    return filled[_header_position(grid[filled].tolist())]
+
+
+def _header_position(rows: Sequence[Sequence[str]]) -> int:
+    """The fullest row of words above the numbers. Titles and notes stand before it."""
+    filled = [[cell for cell in row if cell.strip().casefold() not in MISSING_MARKS] for row in rows]
+    half = max(map(len, filled)) / 2
+    wide = [at for at, cells in enumerate(filled) if len(cells) > half] or [0]
+    best = None
+    for at in wide:
+        if not any(map(is_number, filled[at])):
+            best = at if best is None or len(filled[at]) > len(filled[best]) else best
+        elif best is not None or len(filled[at]) == 2 * half:
+            break
+    return wide[0] if best is None else best
+
+
+def _table(grid: np.ndarray) -> pd.DataFrame:
+    """The rows under the header, which is the first row, without the empty ones."""
+    names = [cell.strip() for cell in grid[0]]
+    columns = typed_columns(grid[1:])
+    table = pd.DataFrame({at: column for at, column in enumerate(columns) if names[at] or not pd.isna(column).all()})
+    table.columns = pd.Index([names[at] or f"column {at + 1}" for at in table.columns])
+    return table.dropna(how="all").reset_index(drop=True)
