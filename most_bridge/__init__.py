@@ -24,6 +24,7 @@ _EXPORTS = {
     "transition.table": "transitions",
     "models.dynamics": "dynamics",
     "harness": "validate Verdict check_golden record_golden",
+    "tables": "read_table",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
