@@ -1,7 +1,7 @@
 """What every fitted model offers."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.errors import ConvergenceError, SpecError, require_choice
-from most_bridge.formula import Frame
+from most_bridge.formula import Formula, Frame, Name
 from most_bridge.inference.optimise import Optimum
 from most_bridge.inference.surface import Uncertainty
 from most_bridge.models.spec import Spec
@@ -269,11 +269,15 @@ class Fit:
 
         if formula is not None:
             changes["formula"] = updated_formula(self.spec.arguments()["formula"], formula)
-        return self.spec.fit(self._table if data is None else data, **changes)
+        return self.spec.fit(self.frame if data is None else data, **changes)
 
-    @property
-    def _table(self) -> Any:
-        return self.frame
+    def refit(self, simulated: Any) -> Any:
+        """Fit the same model to a table from `simulate`, which holds a transformed outcome under its formula's text."""
+        formula = Formula.parse(self.spec.arguments()["formula"])
+        assert formula.response is not None
+        if isinstance(formula.response, Name) or formula.response.text not in simulated:
+            return self.spec.fit(simulated)
+        return self.spec.fit(simulated, formula=replace(formula, response=Name(formula.response.text)).text)
 
     def to_r(self) -> str:
         """R code that reproduces this fit."""

@@ -3,6 +3,9 @@
 from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
+from most_bridge.errors import SpecError
+from most_bridge.formula import Formula
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -38,3 +41,13 @@ class Spec:
         leading = [repr(arguments.pop("formula"))] if "formula" in arguments else []
         named = [f"{name}={value!r}" for name, value in arguments.items()]
         return f"mb.{self.model}({', '.join([*leading, data, *named])})"
+
+
+def model_formula(text: Any) -> Formula:
+    """Parse the formula of a model: it has a response, and its random effects stand elsewhere."""
+    formula = Formula.parse(text) if isinstance(text, str | Formula) else None
+    if formula is None or formula.response is None:
+        raise SpecError(f'formula must be text with a response, such as "y ~ time * tx", not {text!r:.80}.')
+    if formula.groups:
+        raise SpecError('A bar has no place in the formula. Give random effects apart, as in random="~ 1 | id".')
+    return formula

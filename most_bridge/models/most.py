@@ -1,0 +1,109 @@
+"""`most`: the Markov transition model, for a continuous or an ordinal outcome."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from most_bridge.arrays import Array
+from most_bridge.errors import SpecError, require_choice
+from most_bridge.formula import Design, Formula, Frame
+from most_bridge.models.spec import Spec, model_formula
+from most_bridge.structures.base import one_sided
+from most_bridge.structures.loading import NAMED_LOADINGS, KnownLoading, Loading, named_loading
+from most_bridge.transition.table import Transitions, absorbing_states, build_transitions
+
+FAMILIES = ("gaussian", "logit", "probit", "cloglog", "loglog", "cauchit")
+
+
+@dataclass(frozen=True)
+class MostSpec(Spec):
+    formula: str
+    subject: str
+    time: str
+    previous: str | None = None
+    family: str = "logit"
+    loading: str = "decay"
+    absorbing: tuple[Any, ...] = ()
+    contrasts: Any = None
+    functions: Mapping[str, Any] | None = None
+
+    @property
+    def model(self) -> str:
+        return "most"
+
+    @property
+    def reference(self) -> str:
+        return "linear_most" if self.family == "gaussian" else "ordinal"
+
+    @property
+    def loading_formula(self) -> Formula | None:
+        return None if self.loading in NAMED_LOADINGS else Formula.parse(self.loading)
+
+    def transitions(self, data: Any) -> Transitions:
+        """Every follow-up row of a table, those with empty cells included: `.complete(columns)` drops them."""
+        response = Formula.parse(self.formula).response
+        assert response is not None
+        return build_transitions(
+            Frame(data, self.functions), response, self.subject, self.time, self.previous, self.absorbing
+        )
+
+    def columns(self, frame: Frame) -> list[str]:
+        """The columns of the transitions that the model reads."""
+        return frame.used(Formula.parse(self.formula), self.loading_formula)
+
+
+def most(
+    formula: str,
+    data: Any,
+    *,
+    subject: str,
+    time: str,
+    previous: str | None = None,
+    family: str = "logit",
+    loading: str = "decay",
+    absorbing: Any = (),
+    contrasts: Any = None,
+    functions: Mapping[str, Any] | None = None,
+) -> Any:
+    """Fit a Markov transition model by maximum likelihood.
+
+    `data` is long. Without `previous`, each subject's first row is the baseline, and the formula may use `yprev`,
+    `y0`, `gap` and `occasion`. With it, the rows are transitions already and that column is the lag.
+
+    `family` is "gaussian", or the link of an ordinal outcome. `loading` weights the subject's random effect over time:
+    "none", "flat", "step", "decay", "tied" (Gaussian only), or a one-sided formula of known weights.
+    A subject's rows end at a state in `absorbing`.
+    """
+    require_choice("family", family, FAMILIES)
+    if isinstance(loading, str) and "~" in loading:
+        loading = one_sided(loading, "loading", "~ 0 + w").text
+    else:
+        require_choice("loading", loading, (*NAMED_LOADINGS, "~ a formula"))
+    states = absorbing_states(absorbing)
+    if family == "gaussian" and states:
+        raise SpecError('A Gaussian outcome has no absorbing states. Use an ordinal family, such as family="logit".')
+    if family != "gaussian" and loading == "tied":
+        raise SpecError('loading="tied" needs family="gaussian". Use "step" or "decay" for an ordinal outcome.')
+    spec = MostSpec(model_formula(formula).text, subject, time, previous, family, loading, states, contrasts, functions)
+    every = spec.transitions(data)
+    transitions = every.complete(spec.columns(every.frame))
+    if family == "gaussian":
+        from most_bridge.models.linear_most import fit_linear_most
+
+        return fit_linear_most(spec, transitions)
+    from most_bridge.models.ordinal_most import fit_ordinal_most
+
+    return fit_ordinal_most(spec, transitions)
+
+
+def bind_loading(spec: MostSpec, transitions: Transitions) -> tuple[Loading | None, Design | None]:
+    """The loading on these rows, and the design of its known weights if it has one. `tied` is the linear model's."""
+    if spec.loading == "none":
+        return None, None
+    if len(transitions.starts) < 2:
+        raise SpecError(f'A random effect needs more than one {spec.subject}. Use loading="none".')
+    if spec.loading_formula is None:
+        return named_loading("step" if spec.loading == "tied" else spec.loading, transitions.elapsed), None
+    known: Array
+    design, known = Design.fit(spec.loading_formula, transitions.frame, spec.contrasts)
+    return KnownLoading(known, design.names), design

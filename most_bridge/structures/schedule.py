@@ -1,0 +1,103 @@
+"""Which rows belong together, and when each was observed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from most_bridge.arrays import Array, Indices, Mask
+from most_bridge.formula import Expression, Factor, Frame
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One level of a nested grouping. `factors` run from the outermost level to this one."""
+
+    name: str
+    codes: Indices  # each row's group
+    count: int
+    factors: tuple[Factor, ...]
+
+    @cached_property
+    def first_rows(self) -> Indices:
+        first = np.empty(self.count, dtype=np.intp)
+        first[self.codes[::-1]] = np.arange(len(self.codes))[::-1]
+        return first
+
+    def label(self, group: int) -> str:
+        return "/".join(factor.levels[factor.codes[self.first_rows[group]]] for factor in self.factors)
+
+
+def nested_groupings(frame: Frame, expressions: Sequence[Expression]) -> list[Grouping]:
+    """Each level's groups, numbered so that those within one outer group are consecutive."""
+    groupings: list[Grouping] = []
+    for expression in expressions:
+        factor = frame.factor(expression)
+        codes, count, outer = factor.codes, int(factor.codes.max()) + 1, groupings[-1].factors if groupings else ()
+        if groupings or not np.bincount(codes).all():
+            distinct, codes = np.unique(
+                groupings[-1].codes * count + codes if groupings else codes, return_inverse=True
+            )
+            count = len(distinct)
+        groupings.append(Grouping(expression.text, codes, count, (*outer, factor)))
+    return groupings
+
+
+def series_order(codes: Indices, times: Array | None = None) -> Indices:
+    """The stable order by group, then time."""
+    steps = np.diff(codes)
+    if (steps >= 0).all() and (times is None or ((steps > 0) | (np.diff(times) >= 0)).all()):
+        return np.arange(len(codes))
+    if times is None or ((np.diff(times) >= 0) | (steps != 0)).all() and np.count_nonzero(steps) == codes.max():
+        return np.argsort(codes, kind="stable")
+    return np.lexsort((times, codes))
+
+
+def series_starts(sorted_codes: Indices) -> Indices:
+    return np.flatnonzero(np.concatenate([[True], sorted_codes[1:] != sorted_codes[:-1]]))
+
+
+def places_in_series(codes: Indices) -> Indices:
+    """Each row's place, from 0, among the rows of its group in the order given."""
+    order = series_order(codes)
+    starts = series_starts(codes[order])
+    places = np.empty(len(codes), dtype=np.intp)
+    places[order] = np.arange(len(codes)) - np.repeat(starts, np.diff(starts, append=len(codes)))
+    return places
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Rows sorted by series, then by their first coordinate, which is usually time."""
+
+    coordinates: Array  # (rows, dimensions)
+    starts: Indices  # the first row of each series
+    grouping: Grouping | None = None  # series `i` is its group `i`
+    levels: tuple[str, ...] | None = None  # when the coordinate numbers the levels of a factor, from 1
+
+    @property
+    def times(self) -> Array:
+        return self.coordinates[:, 0]
+
+    @cached_property
+    def sizes(self) -> Indices:
+        return np.diff(self.starts, append=len(self.coordinates))
+
+    @cached_property
+    def follows(self) -> Mask:
+        """Whether each row has a row before it in its series."""
+        follows = np.ones(len(self.coordinates), dtype=bool)
+        follows[self.starts] = False
+        return follows
+
+    @cached_property
+    def gaps(self) -> Array:
+        """The time since the previous row, for the rows that have one."""
+        return np.diff(self.times)[self.follows[1:]]
+
+    def describe(self, row: int) -> str:
+        """The series that holds a row, for messages."""
+        if self.grouping is None:
+            return "The series"
+        return f"{self.grouping.name} {self.grouping.label(int(np.searchsorted(self.starts, row, 'right')) - 1)}"

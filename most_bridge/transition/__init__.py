@@ -1,0 +1,1 @@
+"""Transition models over time: the lagged table, closed forms, simulation, occupancy and diagnosis."""
