@@ -31,7 +31,7 @@ def to_r(ri: Any, value: tuple) -> Any:
     else:
         result = ri.ListSexpVector([to_r(ri, item) for item in contents])
     for name, attribute in attributes.items():
-        result.do_slot_assign(name, to_r(ri, attribute))
+        result = ri.baseenv["attr<-"](result, name, to_r(ri, attribute))
     if kind in ("call", "formula"):
         result = ri.baseenv["as.call"](result)
     # Evaluating a call to `~` evaluates neither side.
@@ -78,11 +78,11 @@ def main(reference: str, scratch: str, *options: str) -> None:
     import rpy2.rinterface as ri
     from rpy2.rinterface_lib import callbacks, embedded
 
-    def console(text: str) -> None:
-        os.write(2, text.encode(errors="replace"))
+    def console(s: str) -> None:
+        os.write(2, s.encode(errors="replace"))
 
     callbacks.consolewrite_print = callbacks.consolewrite_warnerror = console
-    embedded.set_initoptions(("R", "--quiet", "--no-save", "--no-restore", *options))
+    embedded.set_initoptions(("R", "--quiet", "--no-save", "--no-restore", *options))  # type: ignore[arg-type]
     ri.initr(interactive=False)
     loader = ri.baseenv["new.env"]()
     ri.baseenv["sys.source"](os.path.join(reference, "inst", "load.R"), loader)

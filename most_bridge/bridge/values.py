@@ -8,7 +8,7 @@
 | list or tuple of scalars of one kind | vector | |
 | any other list or tuple | list | list |
 | dict | named list | dict, also for a named vector |
-| Factor, pandas Categorical | factor with the same codes and levels | Categorical |
+| Factor, pandas Categorical | factor with the same codes and levels (a logical column stays logical) | Categorical |
 | Frame, DataFrame | data.frame | DataFrame |
 | Formula, Expression, RCall | formula or unevaluated call | R's deparsed text |
 """
@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from most_bridge import formula
 from most_bridge.errors import DataError, SpecError
 
 
@@ -31,6 +32,14 @@ class RCall:
     function: str
     arguments: tuple[Any, ...] = ()
     named: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A data.frame given as its columns."""
+
+    columns: Mapping[str, Any]
+    rows: int
 
 
 def encode(value: Any) -> tuple:
@@ -54,6 +63,8 @@ def encode(value: Any) -> tuple:
         return _factor(value.codes, map(str, value.categories), bool(value.ordered))
     if isinstance(value, pd.DataFrame):
         return _data_frame(dict(value.items()), len(value))
+    if isinstance(value, Table):
+        return _data_frame(value.columns, value.rows)
     if isinstance(value, RCall):
         names = [None] * len(value.arguments) + list(value.named)
         return _call(value.function, [*value.arguments, *value.named.values()], names)
@@ -95,7 +106,7 @@ def _text(items: Any) -> tuple:
 
 
 def _vector(array: np.ndarray) -> tuple:
-    attributes = {"dim": ("integer", np.array(array.shape, float), {})} if array.ndim > 1 else {}
+    attributes: dict[str, tuple] = {"dim": ("integer", np.array(array.shape, float), {})} if array.ndim > 1 else {}
     flat = array.ravel(order="F")
     if array.dtype.kind in "OUT":
         return "character", _text(None if pd.isna(item) else item for item in flat)[1], attributes
@@ -111,7 +122,7 @@ def _factor(codes: np.ndarray, levels: Any, ordered: bool) -> tuple:
 
 def _data_frame(columns: Mapping[Any, Any], rows: int) -> tuple:
     kind, contents, attributes = encode(columns)
-    row_names = ("integer", np.arange(1.0, rows + 1), {})
+    row_names: tuple = ("integer", np.arange(1.0, rows + 1), {})
     return kind, contents, attributes | {"row.names": row_names, "class": _text(["data.frame"])}
 
 
@@ -127,8 +138,8 @@ def _call(function: str, arguments: Any, names: Any = ()) -> tuple:
 
 
 def _formula_value(value: Any) -> tuple:
-    from most_bridge import formula
-
+    if isinstance(value, formula.Factor) and value.kind == "logical":
+        return "logical", np.append(value.values.astype(float), np.nan)[value.codes], {}
     if isinstance(value, formula.Factor):
         return _factor(value.codes, value.levels, value.ordered)
     if isinstance(value, formula.Frame):
@@ -143,7 +154,11 @@ def _formula_value(value: Any) -> tuple:
         return "formula", _call("~", [right] if value.response is None else [value.response, right])[1], {}
     if isinstance(value, formula.Name):
         return _symbol(value.name)
-    if isinstance(value, formula.Number | formula.String):
+    if isinstance(value, formula.Number) and value.integer:
+        return "integer", [value.value], {}
+    if isinstance(value, formula.Constant) and value.word == "NA":
+        return "logical", [np.nan], {}
+    if isinstance(value, formula.Number | formula.String | formula.Constant):
         return encode(value.value)
     if isinstance(value, formula.Call):
         return _call(value.function, value.arguments, value.names)

@@ -1,0 +1,174 @@
+# The reference for gls and lme models.
+
+# `estimates` are the native ones, `held` the names of those held fixed, and `visits` the column whose
+# values label a corSymm's visits. `pooled` labels each pdIdent and pdCompSymm block, outermost level first.
+linear_reference <- function(script, estimates, held, visits = NULL, pooled = NULL) {
+  scope <- run_steps(script)
+  given <- call_arguments(script, scope)
+  reml <- given$method == "REML"
+  model <- linear_model(given[[1]], scope$data, given$random, given$correlation, given$weights, reml)
+  labels <- if (!is.null(visits)) {
+    levels(factor(eval(visits, scope$data)))
+  } else if (inherits(given$correlation, "corSymm")) {
+    seq_len(max(table(series_of(given$correlation, scope$data))))
+  }
+  surface <- linear_surface(model, given, labels, pooled, unlist(held))
+  names <- c(names(keyed("fixed", model$df, colnames(model$x))), surface$names)
+  point <- matching_point(estimates, names, script$aliases)
+  reply <- describe_design(as.numeric(row.names(model$data)), cbind(model$x, "(response)" = model$y))
+  reply$versions <- package_versions("nlme")
+  reply$notes <- list()
+  if (is.null(point)) {
+    return(restore_names(c(reply, list(optimum = unexamined(names))), script$aliases))
+  }
+  is_held <- names(restore_names(point, script$aliases)) %in% unlist(held)
+  reply$optimum <- examine_linear(surface, point[surface$names], names[is_held], reml)
+  long <- !is.null(given$correlation) && is_too_long(given$correlation, scope$data)
+  if (long && sum(as.numeric(table(series_of(given$correlation, scope$data)))^2) <= .Machine$integer.max) {
+    reply$notes <- list("R's own fit was not run: nlme would take hours on series this long.")
+  } else {
+    reply$fit <- own_fit(eval(script$call, scope), function(fit) describe_linear(fit, surface))
+    reply$notes <- as.list(reply$fit$note)
+  }
+  if (long) reply$notes <- c(reply$notes, "The series were whitened by plain R code in place of nlme's dense matrices.")
+  restore_names(reply, script$aliases)
+}
+
+# A model's likelihood as a function of coordinates, put together from its parts.
+linear_surface <- function(model, given, labels, pooled, held) {
+  blocks <- label_blocks(if (!is.null(model$effects)) random_blocks(model$effects), pooled, names(model$effects))
+  parts <- setNames(lapply(blocks, random_part), rep("random", length(blocks)))
+  if (!is.null(given$correlation)) parts$correlation <- correlation_part(given$correlation, model$data, labels, held)
+  variance <- model$structure$varStruct
+  if (!is.null(variance) && !is.null(variance_table(variance))) parts$variance <- variance_part(variance)
+  fixed_sigma <- if (isTRUE(given$control$sigma > 0)) c("sigma: sigma" = given$control$sigma)
+  parts$sigma <- list(names = "sigma: sigma", coordinates = log, values = exp, lower = -Inf, upper = Inf, held = fixed_sigma)
+  owner <- rep(seq_along(parts), vapply(parts, function(part) length(part$names), 0))
+  names <- unlist(lapply(parts, `[[`, "names"), use.names = FALSE)
+  by_part <- function(action, x) setNames(unlist(Map(function(part, x) part[[action]](x), parts, split(unname(x), owner))), names)
+  bound <- function(side) unlist(lapply(parts, function(part) rep_len(part[[side]], length(part$names))), use.names = FALSE)
+
+  # Most steps of a Hessian leave the correlation alone, and its factors are the costly part.
+  correlation_at <- remember(function(x) parts$correlation$at(x))
+  model_at <- function(x) {
+    pieces <- setNames(split(unname(x), owner), names(parts))
+    roots <- Map(function(part, x) part$at(x), parts[seq_along(blocks)], pieces[seq_along(blocks)])
+    with_structures(
+      model,
+      correlation = if (!is.null(parts$correlation)) correlation_at(pieces$correlation),
+      variance = if (is.null(parts$variance)) variance else parts$variance$at(pieces$variance, variance),
+      z = if (length(blocks)) model$z %*% block_diagonal(roots) / exp(pieces$sigma)
+    )
+  }
+  moving_weights <- !is.null(variance) && needUpdate(variance)
+  list(
+    model = model, names = names, lower = bound("lower"), upper = bound("upper"), blocks = blocks, labels = labels,
+    kind = class(given$correlation)[1], held = unlist(unname(lapply(parts, `[[`, "held"))), model_at = model_at,
+    restated = moving_weights || (!is.null(fixed_sigma) && length(blocks) > 0), moving_weights = moving_weights,
+    coordinates = function(values) by_part("coordinates", values), values = function(x) by_part("values", x),
+    loglik = function(x) loglik_at_sigma(model, conditional_fit(model_at(x)), exp(x[[length(x)]])),
+    # Weights from fitted(.) are not maximised over. They are iterated until they reproduce themselves, then frozen.
+    settle = function(x) {
+      if (!moving_weights) {
+        return()
+      }
+      variance <<- renew_weights(model)
+      for (pass in 1:500) {
+        current <- model_at(x)
+        variance <<- renew_weights(current)
+        if (max(abs(varWeights(variance) / varWeights(current$structure$varStruct) - 1)) < 1e-13) break
+      }
+    }
+  )
+}
+
+label_blocks <- function(blocks, pooled, levels) {
+  outermost_first <- order(-match(vapply(blocks, `[[`, "", "level"), levels))
+  is_pooled <- vapply(blocks, function(block) inherits(block$pd, c("pdIdent", "pdCompSymm")), NA)
+  chosen <- outermost_first[is_pooled[outermost_first]]
+  for (i in seq_along(chosen)) blocks[[chosen[i]]]$label <- pooled[[i]]
+  blocks
+}
+
+# Keeps the last few results of a function of one vector.
+remember <- function(f, count = 8) {
+  kept <- list()
+  function(x) {
+    for (entry in kept) if (identical(entry$x, x)) return(entry$value)
+    value <- f(x)
+    kept <<- c(list(list(x = x, value = value)), utils::head(kept, count - 1))
+    value
+  }
+}
+
+block_diagonal <- function(blocks) {
+  owner <- rep(seq_along(blocks), vapply(blocks, nrow, 0))
+  whole <- diag(length(owner))
+  for (i in seq_along(blocks)) whole[owner == i, owner == i] <- blocks[[i]]
+  whole
+}
+
+examine_linear <- function(surface, values, held, reml) {
+  values[names(surface$held)] <- surface$held
+  start <- surface$coordinates(values)
+  free <- !surface$names %in% c(held, names(surface$held))
+  whole <- function(x) replace(start, free, x)
+  surface$settle(start)
+  found <- examine(
+    function(x) surface$loglik(whole(x)), start[free], surface$lower[free], surface$upper[free],
+    report = function(x) surface$values(whole(x))
+  )
+  model <- surface$model_at(whole(found$point))
+  sigma <- found$estimates[["sigma: sigma"]]
+  fit <- conditional_fit(model)
+  fixed <- function(values) keyed("fixed", values, colnames(model$x))
+  errors <- sigma * sqrt(colSums(fit$root^2))
+  # Under ML nlme inflates the errors that it prints, and for gls those of its intervals too.
+  printed <- errors * if (reml) 1 else sqrt(nrow(model$x) / (nrow(model$x) - ncol(model$x)))
+  found$estimates <- c(fixed(fit$beta), found$estimates)
+  found$se <- c(fixed(printed), found$se)
+  found$interval_se <- fixed(if (is.null(model$effects)) printed else errors)
+  found$df <- fixed(model$df)
+  found$extras <- covariance_summary(model, sigma)
+  if (is.null(model$effects) && identical(surface$names[free], "sigma: sigma")) {
+    # With nothing else to estimate, nlme's interval for sigma is the exact one.
+    found$limits <- list("sigma: sigma" = sigma * sqrt(model$free_rows / qchisq(c(0.975, 0.025), model$free_rows)))
+  }
+  found
+}
+
+describe_linear <- function(fit, surface) {
+  structure <- fit$modelStruct
+  fitted_blocks <- if (!is.null(structure$reStruct)) random_blocks(structure$reStruct)
+  random <- Map(function(block, fitted) block_values(block, fit$sigma^2 * as.matrix(fitted$pd)), surface$blocks, fitted_blocks)
+  values <- c(
+    unlist(random),
+    if (!is.null(structure$corStruct)) correlation_values(structure$corStruct, surface$kind, surface$labels),
+    if (!is.null(structure$varStruct) && !is.null(variance_table(structure$varStruct))) variance_values(structure$varStruct),
+    "sigma: sigma" = fit$sigma
+  )[surface$names]
+  table <- coef(summary(fit))
+  estimates <- c(keyed("fixed", table[, "Value"], rownames(table)), values)
+  result <- list(loglik = fit$logLik, estimates = estimates, se = keyed("fixed", table[, "Std.Error"], rownames(table)))
+  x <- surface$coordinates(values)
+  result$extras <- tryCatch(covariance_summary(surface$model_at(x), fit$sigma), error = function(condition) NULL)
+  if (surface$restated) {
+    result$loglik <- surface$loglik(x)
+    reason <- if (surface$moving_weights) "at its own last weights from fitted(.)" else "which lme misstates when sigma is fixed"
+    if (abs(result$loglik - fit$logLik) > 1e-4) {
+      result$note <- sprintf("R prints a log-likelihood of %.4f, %s; the one shown is recomputed.", fit$logLik, reason)
+    }
+  }
+  c(result, printed_limits(fit, estimates))
+}
+
+# The limits that intervals() prints, each found by its estimate, as nlme names its rows in several ways.
+printed_limits <- function(fit, estimates) {
+  printed <- suppressWarnings(tryCatch(intervals(fit), error = function(condition) {
+    intervals(fit, which = if (inherits(fit, "gls")) "coef" else "fixed")
+  }))
+  tables <- c(unname(printed[names(printed) != "reStruct"]), unname(printed$reStruct))
+  rows <- do.call(rbind, lapply(Filter(length, tables), function(table) matrix(unlist(table), ncol = 3)))
+  found <- vapply(estimates, function(value) which(abs(rows[, 2] - value) <= 1e-8 * abs(value))[1], 0L)
+  list(lower = setNames(rows[found, 1], names(estimates)), upper = setNames(rows[found, 3], names(estimates)))
+}
