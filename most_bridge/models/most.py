@@ -1,12 +1,13 @@
 """`most`: the Markov transition model, for a continuous or an ordinal outcome."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from most_bridge.arrays import Array
 from most_bridge.errors import SpecError, require_choice
-from most_bridge.formula import Design, Formula, Frame
+from most_bridge.formula import Design, Factor, Formula, Frame
+from most_bridge.models.ordinal_arguments import in_order, ordinal_arguments
 from most_bridge.models.spec import Spec, model_formula
 from most_bridge.structures.base import one_sided
 from most_bridge.structures.loading import NAMED_LOADINGS, KnownLoading, Loading, named_loading
@@ -24,6 +25,11 @@ class MostSpec(Spec):
     family: str = "logit"
     loading: str = "decay"
     absorbing: tuple[Any, ...] = ()
+    levels: tuple[Any, ...] | None = None
+    partial: str | None = None
+    constraint: Any = None
+    weights: str | None = None
+    cluster: bool | str = True
     contrasts: Any = None
     functions: Mapping[str, Any] | None = None
 
@@ -43,13 +49,19 @@ class MostSpec(Spec):
         """Every follow-up row of a table, those with empty cells included: `.complete(columns)` drops them."""
         response = Formula.parse(self.formula).response
         assert response is not None
-        return build_transitions(
-            Frame(data, self.functions), response, self.subject, self.time, self.previous, self.absorbing
-        )
+        source = Frame(data, self.functions)
+        if self.levels is not None:
+            # Ordered before lagging, so that the lag's reference level is the lowest state.
+            names = [name for name in (getattr(response, "name", None), self.previous) if name and name in source]
+            texts = [name for name in names if isinstance(source.column(name), Factor)]
+            source = source.assign({name: in_order(source.factor(name), name, self.levels) for name in texts})
+        return build_transitions(source, response, self.subject, self.time, self.previous, self.absorbing)
 
     def columns(self, frame: Frame) -> list[str]:
         """The columns of the transitions that the model reads."""
-        return frame.used(Formula.parse(self.formula), self.loading_formula)
+        partial = None if self.partial is None else Formula.parse(self.partial)
+        cluster = self.cluster if isinstance(self.cluster, str) else None
+        return frame.used(Formula.parse(self.formula), self.loading_formula, partial, self.weights, cluster)
 
 
 def most(
@@ -62,6 +74,11 @@ def most(
     family: str = "logit",
     loading: str = "decay",
     absorbing: Any = (),
+    levels: Sequence[Any] | None = None,
+    partial: str | None = None,
+    constraint: Any = None,
+    weights: str | None = None,
+    cluster: bool | str = True,
     contrasts: Any = None,
     functions: Mapping[str, Any] | None = None,
 ) -> Any:
@@ -73,6 +90,9 @@ def most(
     `family` is "gaussian", or the link of an ordinal outcome. `loading` weights the subject's random effect over time:
     "none", "flat", "step", "decay", "tied" (Gaussian only), or a one-sided formula of known weights.
     A subject's rows end at a state in `absorbing`.
+
+    For an ordinal outcome, `levels`, `partial`, `constraint` and `weights` are as in `orm`. With `loading="none"` its
+    standard errors are clustered by subject, unless `cluster` is False or names another column.
     """
     require_choice("family", family, FAMILIES)
     if isinstance(loading, str) and "~" in loading:
@@ -84,7 +104,16 @@ def most(
         raise SpecError('A Gaussian outcome has no absorbing states. Use an ordinal family, such as family="logit".')
     if family != "gaussian" and loading == "tied":
         raise SpecError('loading="tied" needs family="gaussian". Use "step" or "decay" for an ordinal outcome.')
-    spec = MostSpec(model_formula(formula).text, subject, time, previous, family, loading, states, contrasts, functions)
+    if not isinstance(cluster, bool | str):
+        raise SpecError(f"cluster must be True, False or the name of a column, not {cluster!r:.60}.")
+    ordinal = ordinal_arguments(levels, partial, constraint, weights) | {"cluster": cluster}
+    given = [name for name, value in ordinal.items() if value != getattr(MostSpec, name)]
+    if family == "gaussian" and given:
+        raise SpecError(f'{given[0]} applies to an ordinal outcome, not to family="gaussian".')
+    text = model_formula(formula).text
+    spec = MostSpec(
+        text, subject, time, previous, family, loading, states, contrasts=contrasts, functions=functions, **ordinal
+    )
     every = spec.transitions(data)
     transitions = every.complete(spec.columns(every.frame))
     if family == "gaussian":

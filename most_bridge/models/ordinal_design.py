@@ -1,17 +1,17 @@
 """From a table to the rows of a cumulative-link model, and from its working parameters to the reported ones."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError, SpecError, refuse_past
-from most_bridge.formula import Design, Factor, Formula, Frame
+from most_bridge.formula import Design, Expression, Factor, Formula, Frame
 from most_bridge.formula.factor import label, list_levels
 from most_bridge.likelihood.ordinal.rows import Rows
+from most_bridge.models.ordinal_arguments import ordered_levels
 
 MOST_COEFFICIENTS = 2000
 MOST_PARTIAL = 500
@@ -26,9 +26,13 @@ class Outcome:
     name: str
     factor: Factor
 
-    def __post_init__(self) -> None:
-        if self.size < 2:
-            raise DataError(f"{self.name} is {self.levels[0]} in every row used. An ordinal model needs two levels.")
+    @classmethod
+    def of(cls, response: Expression, factor: Factor, levels: Sequence[Any] | None) -> "Outcome":
+        name = getattr(response, "name", response.text)
+        if factor.codes.min() == factor.codes.max():
+            only = factor.levels[factor.codes[0]]
+            raise DataError(f"{name} is {only} in every row used. An ordinal model needs two levels or more.")
+        return cls(name, ordered_levels(factor, name, levels))
 
     @property
     def codes(self) -> Indices:
@@ -69,28 +73,6 @@ class Outcome:
         return self.levels.index(text) - 1
 
 
-def normal_constraint(partial: str | None, constraint: Any) -> Any:
-    """None, a dict of levels to numbers, or a tuple of levels, all of plain Python values."""
-    if constraint is None:
-        return None
-    if partial is None:
-        raise SpecError('constraint says how the terms in partial differ by level. Give partial too, such as "~ tx".')
-
-    def plain(value: Any) -> Any:
-        return value.item() if isinstance(value, np.generic) else value
-
-    if isinstance(constraint, Mapping):
-        numbers = list(constraint.values())
-        if not (all(isinstance(number, Real) and np.isfinite(float(number)) for number in numbers) and any(numbers)):
-            raise SpecError(f"constraint must map levels to finite numbers, not all 0; it is {constraint!r:.80}.")
-        return {plain(level): float(number) for level, number in constraint.items()}
-    several = isinstance(constraint, Iterable) and not isinstance(constraint, str)
-    levels = tuple(dict.fromkeys(map(plain, constraint if several else [constraint])))
-    if not levels:
-        raise SpecError("constraint names no level. Leave it out to let the terms differ at every level.")
-    return levels
-
-
 class Predictors:
     """The main terms, and the terms whose effect differs by level.
 
@@ -114,12 +96,12 @@ class Predictors:
         if partial is not None:
             partial = Formula.parse(partial)
             self.partial_design, partial_matrix = Design.fit(partial, frame, contrasts, intercept=True)
-            if partial.response or partial.groups or partial_matrix.shape[1] == 1:
-                raise SpecError(f'partial must be a one-sided formula of terms, such as "~ tx", not "{partial.text}".')
+            if partial_matrix.shape[1] == 1:
+                raise SpecError(f'partial must name terms, such as "~ tx", not "{partial.text}".')
             if self.partial_design.offset(frame) is not None:
                 raise SpecError("An offset cannot differ by level. Move it from partial to the model's formula.")
             whitener(partial_matrix[:, 1:].T, list(self.partial_design.names[1:]))
-            self._lay_out(self.partial_design.names, normal_constraint(partial.text, constraint))
+            self._lay_out(self.partial_design.names, constraint)
         return self, matrix[:, 1:], partial_matrix[:, self.sources], self.design.offset(frame)
 
     def _lay_out(self, columns: tuple[str, ...], constraint: Any) -> None:

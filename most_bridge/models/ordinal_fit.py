@@ -18,6 +18,7 @@ from most_bridge.likelihood.ordinal.fixed_rule import FixedRule
 from most_bridge.likelihood.ordinal.independent import IndependentLikelihood, Solution
 from most_bridge.likelihood.ordinal.links import CumulativeLink
 from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
+from most_bridge.likelihood.ordinal.search import maximise
 from most_bridge.likelihood.ordinal.separation import find_separation, uncrossed
 from most_bridge.likelihood.ordinal.settling import Settler
 from most_bridge.models.fit import Fit, Key, Parameters
@@ -120,15 +121,18 @@ class OrdinalFit(Prediction, Fit):
         independent = IndependentLikelihood(self._rows, self.link)
         if self.loading is None:
             return independent.solve(independent.start())
-        start = independent.solve(independent.start(), tolerance=1.0).optimum.x
         solver = self._solver()
-        settler = solver if isinstance(solver, Settler) else Settler(solver.likelihood)
-        solution, self._pinned, self.search = settler.search(start)
-        self.nodes = settler.nodes
-        if solver is not settler and solution.optimum.converged:
-            self.nodes = solver.nodes
+        without = independent.solve(independent.start(), tolerance=1e-4).optimum
+        maximum, self._value_without_effect = maximise(solver.likelihood, without), without.value
+        solution, self.nodes, self.search = maximum.solution, maximum.nodes, maximum.search
+        self._pinned, self._peaks, self._rivals = maximum.pinned, maximum.peaks, maximum.rivals
+        if isinstance(solver, FixedRule) and solution.optimum.converged:
+            self.nodes, self._peaks, self._rivals = solver.nodes, [], []
             if not self._pinned.any():
                 solution = solver.measured(solver.solve(solution.optimum.x))
+                if abs(solution.optimum.x[-1]) < 1e-3:
+                    self._pinned[-1] = True
+                    solution = solver.measured(solver.solve(solution.optimum.x, self._box.holding(-1, 0.0)))
         if (found := solution.evaluation) is None:
             return solution
         slopes = {name: getattr(found, name) for name in ("upper_slope", "lower_slope", "weight_slope")}
@@ -303,6 +307,25 @@ class OrdinalFit(Prediction, Fit):
             return coefficient_limits(self, self._names.get_loc(key[1]), quantile)
         return loading_limits(self, self._others.keys.index(key), quantile)
 
+    def anova(self) -> pd.DataFrame:
+        """A Wald test of each term given the others, and of proportional odds for the partial terms together."""
+        from scipy.special import chdtrc
+
+        design, (_, beta, gamma, _) = self.predictors.design, self.split()
+        estimates, covariance = np.append(beta, gamma), self.cov_params(intercepts=False).to_numpy()
+        terms = {name: np.flatnonzero(design.assign[1:] == at) for at, name in enumerate(design.term_labels, 1)}
+        if len(gamma):
+            terms["(partial odds)"] = len(beta) + np.arange(len(gamma))
+        table = pd.DataFrame({"df": [len(at) for at in terms.values()], "statistic": np.nan}, index=list(terms))
+        for name, at in terms.items():
+            block = covariance[np.ix_(at, at)]
+            # A separated term has no Wald test, nor has one with more coefficients than there are clusters.
+            if np.isfinite(block).all():
+                se = np.sqrt(block.diagonal())
+                if np.linalg.matrix_rank(correlation := block / np.outer(se, se)) == len(at):
+                    table.loc[name, "statistic"] = estimates[at] / se @ np.linalg.solve(correlation, estimates[at] / se)
+        return table.assign(p_value=chdtrc(table["df"].to_numpy(float), table["statistic"].to_numpy(float)))
+
     @property
     def _box(self) -> Box:
         return Box.join(self._rows.size, *([self.loading.box] if self.loading else []))
@@ -334,6 +357,14 @@ class OrdinalFit(Prediction, Fit):
             count = len(self._cluster[1].values)
             caution = f" With only {count} clusters they may be too small." if count < FEW_CLUSTERS else ""
             notes.append(f"Standard errors are clustered by {self._cluster[0]}.{caution}")
+        if self.loading is not None and self._rivals:
+            rival = self._rivals[0]
+            values = self.loading.natural(rival.x[self._rows.size :])
+            where = ", ".join(f"{name} = {value:.3g}" for (_, name), value in zip(self._others.keys[:3], values))
+            notes.append(
+                f"The likelihood has another peak, {rival.value - self.optimum.value:.2g} lower, at {where}. "
+                'Wald intervals do not see it; use intervals(method="profile").'
+            )
         if self._stated_nodes is not None:
             method = "Laplace's approximation" if self.nodes == 1 else f"{self.nodes} quadrature nodes"
             notes.append(f"Fitted by {method}, as asked. Leave out nodes to maximise the likelihood itself.")

@@ -41,6 +41,16 @@ class Prediction:
         """The rows used, in the order of `rows`."""
         return self.frame.take(self.rows)
 
+    @property
+    def exog(self) -> Array:
+        """The main terms' design, without an intercept, in the order of `rows`."""
+        return self.predictors.matrices(self._used)[0]
+
+    @property
+    def endog(self) -> Indices:
+        """Each row's level, counted from 0."""
+        return self.outcome.codes
+
     def _loading_on(self, frame: Frame) -> Loading:
         return Loading(np.ones((len(frame), 1)))
 
@@ -53,7 +63,7 @@ class Prediction:
 
         `kind` is "probability" or "exceedance" (a column for each level: P(y = level) or P(y >= level)), "mean",
         "quantile" (the lowest level at which P(y <= level) reaches `q`) or "linear" (no intercepts or partial terms).
-        `effect` says what to do with a random effect: "average" over it, set it to "zero", or use each "subject"'s mode.
+        `effect` says what to do with a random effect: "average" over it, set it to "zero", or use the "subject" mode.
         """
         require_choice("kind", kind, KINDS)
         require_choice("effect", effect, ("average", "zero", "subject"))
@@ -127,8 +137,6 @@ class Prediction:
     def simulate(self, seed: Any = None) -> pd.DataFrame:
         """The rows used, with an outcome drawn from the fit, and new random effects if it has them."""
         self.require_convergence()
-        if self.outcome.name not in self.frame:
-            raise SpecError(f"simulate needs the response to be a column. Add {self.outcome.name} to the table.")
         generator, frame = np.random.default_rng(seed), self._used
         intercepts, _, gamma, working = self.split()
         linear, partial = self._linear(frame)

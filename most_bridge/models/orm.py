@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from most_bridge.arrays import Array, Mask
 from most_bridge.errors import DataError, SpecError
 from most_bridge.formula import Factor, Formula, Frame
-from most_bridge.formula.factor import label, list_levels
 from most_bridge.likelihood.ordinal.links import link_named
 from most_bridge.models.fit import Key, dropped_note
-from most_bridge.models.ordinal_design import Outcome, normal_constraint
+from most_bridge.models.ordinal_arguments import case_weights, ordinal_arguments
+from most_bridge.models.ordinal_design import Outcome
 from most_bridge.models.ordinal_fit import OrdinalFit, OrdinalModel
-from most_bridge.models.spec import Spec
+from most_bridge.models.spec import Spec, model_formula
 from most_bridge.structures.loading import Loading
 
 MOST_STATED_NODES = 100
@@ -32,6 +31,7 @@ class OrmSpec(Spec):
     levels: tuple[Any, ...] | None = None
     nodes: int | None = None
     contrasts: Mapping[str, Any] | None = None
+    functions: Mapping[str, Any] | None = None
 
     @property
     def model(self) -> str:
@@ -73,31 +73,24 @@ def orm(
     contrasts: the coding of factors, such as {"tx": "contr.sum"}.
     functions: further functions and constants that the formulas may use.
     """
-    parsed = Formula.parse(formula)
-    if parsed.response is None or parsed.groups:
-        raise SpecError(f'The formula must read like "y ~ x", with any random effect in random; it is "{parsed.text}".')
     if nodes is not None:
         if random is None:
             raise SpecError('nodes applies to a random effect. Give random too, such as "~ 1 | id".')
         if not isinstance(nodes, int | np.integer) or not 1 <= nodes <= MOST_STATED_NODES:
             raise SpecError(f"nodes must be a whole number from 1 to {MOST_STATED_NODES}, not {nodes!r}.")
-    for name, column in (("weights", weights), ("cluster", cluster)):
-        if not isinstance(column, str | None):
-            raise SpecError(f"{name} must be the name of a column, not {column!r:.60}.")
+    if not isinstance(cluster, str | None):
+        raise SpecError(f"cluster must be the name of a column, not {cluster!r:.60}.")
     spec = OrmSpec(
-        parsed.text,
+        model_formula(formula).text,
         link_named(link).name,
         None if random is None else _random_intercept(random).text,
-        weights,
-        cluster,
-        None if partial is None else Formula.parse(partial).text,
-        normal_constraint(partial, constraint),
-        None if levels is None else tuple(np.asarray(list(levels), dtype=object).tolist()),
-        None if nodes is None else int(nodes),
-        dict(contrasts) if isinstance(contrasts, Mapping) else contrasts,
+        cluster=cluster,
+        nodes=None if nodes is None else int(nodes),
+        contrasts=contrasts,
+        functions=functions,
+        **ordinal_arguments(levels, partial, constraint, weights),
     )
-    fit = OrmFit(spec, Frame(data, functions))
-    return fit.require_convergence("Simplify the model.")
+    return OrmFit(spec, Frame(data, functions)).require_convergence("Simplify the model.")
 
 
 def _random_intercept(random: Any) -> Formula:
@@ -108,33 +101,6 @@ def _random_intercept(random: Any) -> Formula:
             "For a subject effect whose weight changes with time, use most with a loading."
         )
     return parsed
-
-
-def case_weights(frame: Frame, name: str) -> tuple[Array, Mask]:
-    """The positive weights, and the rows that have them."""
-    weights = frame.numeric(name)
-    if weights.min() < 0 or not weights.any():
-        found = f"is {weights.min():g} in the row with index {frame.index[weights.argmin()]}"
-        raise DataError(f"Case weights must be 0 or more, and not all 0, but {name} {found}.")
-    return weights[weights > 0], weights > 0
-
-
-def ordered_levels(factor: Factor, name: str, levels: Sequence[Any] | None) -> Factor:
-    if levels is not None:
-        labels = list(map(label, levels))
-        unlisted = [level for level in factor.levels if level not in set(labels)]
-        if unlisted or len(set(labels)) < len(labels):
-            problem = f"leaves out {list_levels(unlisted)}" if unlisted else "repeats one"
-            raise SpecError(f"levels must list each value of {name} once, lowest first, but it {problem}.")
-        return factor.keep_levels(np.argsort([labels.index(level) for level in factor.levels]))
-    if factor.ordered or len(factor.values) <= 2:
-        return factor
-    if not any(isinstance(value, str) for value in factor.values[:50].tolist()):
-        return factor.keep_levels(np.argsort(factor.values)) if len(factor.values) < 1000 else factor
-    raise DataError(
-        f"{name} is text ({list_levels(factor.levels)}), which has no order. Give levels=[...] from lowest to highest, "
-        "or make the column an ordered categorical."
-    )
 
 
 class OrmFit(OrdinalFit):
@@ -160,16 +126,12 @@ class OrmFit(OrdinalFit):
             self.rows = self.rows[positive]
             frame = self._used
         assert formula.response is not None
-        name = getattr(formula.response, "name", formula.response.text)
         if not isinstance(frame.evaluate(formula.response), Factor):
             frame.numeric(formula.response)
-        factor = frame.factor(formula.response, strict=True)
-        if factor.codes.min() == factor.codes.max():
-            factor = factor.keep_levels(factor.codes[:1])
         self._subject_name = None if random is None else random.groups[0]
         model = OrdinalModel(
             frame,
-            Outcome(name, ordered_levels(factor, name, spec.levels)),
+            Outcome.of(formula.response, frame.factor(formula.response, strict=True), spec.levels),
             formula,
             link_named(spec.link),
             spec.partial,

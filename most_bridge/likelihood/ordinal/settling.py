@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from most_bridge.arrays import Array, Mask
-from most_bridge.inference.loading_search import LoadingSearch, search_loading, settle_loading
-from most_bridge.inference.optimise import Box, Optimum
+from most_bridge.inference.optimise import Box, Objective, Optimum
 from most_bridge.likelihood.ordinal.independent import Descent, Penalty, Solution
 from most_bridge.likelihood.ordinal.marginal import Centres, MarginalEvaluation, MarginalLikelihood, Point
 from most_bridge.likelihood.ordinal.quadrature import LADDER, log_rule
@@ -46,14 +45,13 @@ class _AdaptiveDescent(Descent):
 class Settler:
     """Solves from any start. It remembers the last centres and rules, so each thread needs its own."""
 
-    def __init__(self, likelihood: MarginalLikelihood, nodes: int = LADDER[0]) -> None:
-        self.likelihood = likelihood
+    def __init__(self, likelihood: MarginalLikelihood, nodes: int = LADDER[0], roughness: float = 1.0) -> None:
+        self.likelihood, self.roughness = likelihood, roughness
         self.centres: Centres | None = None
         self.nodes = nodes
         # On few rows, further nodes cost next to nothing.
         self.rough_nodes = LADDER[0] if len(likelihood.rows) > 2000 else 9
         self.checked_to = 0.0
-        self.solved: list[tuple[Solution, int]] = []
 
     @property
     def box(self) -> Box:
@@ -93,7 +91,7 @@ class Settler:
     def rough(self, start: Array, box: Box, penalty: Penalty | None = None) -> Optimum:
         """The optimum's value to about 0.01, beside the error of a rule with few nodes."""
         while True:
-            solution = self._descend(start, box, self.rough_nodes, 0.3, penalty)
+            solution = self._descend(start, box, self.rough_nodes, 0.3 * self.roughness, penalty)
             optimum = solution.optimum
             point = self.likelihood.point(optimum.x)
             if solution.evaluation is None or point is None:
@@ -101,7 +99,8 @@ class Settler:
             largest = np.abs(point.weight).max()
             if largest < 1.3 * self.checked_to:
                 break
-            nodes = self.enough_nodes(point, self.rough_nodes, ROUGHLY_SETTLED, solution.evaluation.by_subject)
+            tolerance = ROUGHLY_SETTLED * self.roughness
+            nodes = self.enough_nodes(point, self.rough_nodes, tolerance, solution.evaluation.by_subject)
             if nodes is None or nodes == self.rough_nodes:
                 self.checked_to = largest
                 break
@@ -110,7 +109,11 @@ class Settler:
         x = box.clip(optimum.x + self.last_step)
         if not optimum.converged or not self.likelihood.rows.arguments(x)[2].min() > 0:
             return optimum
-        return replace(optimum, x=x, value=optimum.value + optimum.gradient @ (x - optimum.x) / 2)
+        step, information = x - optimum.x, solution.evaluation.information
+        k = len(information.border)
+        gradient = optimum.gradient.copy()
+        gradient[k:] += step[:k] @ information.border + information.corner @ step[k:]
+        return replace(optimum, x=x, value=optimum.value + optimum.gradient @ step / 2, gradient=gradient)
 
     def solve(self, start: Array, box: Box | None = None, penalty: Penalty | None = None) -> Solution:
         """An optimum at which the rule has settled. `nodes` is then that rule's."""
@@ -133,30 +136,9 @@ class Settler:
             return replace(solution, optimum=replace(solution.optimum, converged=False, message=TOO_LARGE))
         return solution
 
-    def search(self, others: Array) -> tuple[Solution, Mask, LoadingSearch]:
-        """The global maximum, from a fit without the random effect. Also the coordinates pinned at an SD of 0."""
-        loading = self.likelihood.loading
-        search = search_loading(loading, self._searching, others, self.box)
-        found = [pair for pair in self.solved if pair[0].optimum is search.optimum]
-        solution, self.nodes = found[0]
-        self.solved = []
-        if not solution.optimum.converged:
-            return solution, np.zeros(len(search.optimum.x), dtype=bool), search
-        held = _AdaptiveDescent(self.likelihood, self.nodes, solution.evaluation.centres, None)
+    def held_objective(self, solution: Solution) -> Objective:
+        """The objective with the nodes left where they were at `solution`."""
+        self.centres = solution.evaluation.centres
+        held = _AdaptiveDescent(self.likelihood, self.nodes, self.centres, None)
         held.follow = False
-        optimum, pinned = settle_loading(loading, held.objective, solution.optimum)
-        if optimum is not solution.optimum:
-            self.centres = solution.evaluation.centres
-            solution = self.solve(optimum.x, self.box.holding(np.flatnonzero(pinned), optimum.x[pinned]))
-        return solution, pinned, search
-
-    def _searching(self, start: Array, box: Box, previous: Optimum | None, rough: bool) -> Optimum:
-        if rough:
-            return self.rough(start, box)
-        start = self.rough(start, box).x
-        solution = self.solve(start, box)
-        self.solved.append((solution, self.nodes))
-        # Only the best so far can win, and each holds arrays as long as the data.
-        least = min(pair[0].optimum.value for pair in self.solved)
-        self.solved = [pair for pair in self.solved if not pair[0].optimum.value > least + 1e-5]
-        return solution.optimum
+        return held.objective
