@@ -80,7 +80,8 @@ def _with_contrast(
     site.refuse_large(len(factor.values), len(factor.values) - 1)
     choice: Any = None if given is None else given.word() if isinstance(given.value, Factor) else given.value
     if base is not None:
-        if choice not in (None, "treatment", "contr.treatment") or base.whole(1) > len(factor.values):
+        is_treatment = choice is None or (isinstance(choice, str) and choice.endswith("treatment"))
+        if not is_treatment or base.whole(1) > len(factor.values):
             site.fail("base is the position of the reference level of treatment contrasts")
         others = [at for at in range(len(factor.values)) if at != base.whole(1) - 1]
         choice = (np.eye(len(factor.values))[:, others], tuple(factor.levels[at] for at in others))

@@ -1,6 +1,7 @@
 """Refusing text columns that would make a factor which nobody meant."""
 
 import re
+import unicodedata
 
 import numpy as np
 
@@ -48,17 +49,22 @@ def check_not_numbers(name: str, factor: Factor) -> None:
             f"holds numbers written as text, such as {odd[0]!r}. Write them with a decimal point and no other marks"
         )
     else:
-        problem = f"holds numbers as text, such as {levels[0]!r}. Convert them, or write as.numeric({quote_name(name)})"
+        problem = (
+            f"holds numbers as text, such as {levels[0]!r}. In a file, remove any row of units and any points that mark "
+            f"thousands; in a table, convert the column or write as.numeric({quote_name(name)})"
+        )
     raise DataError(f"Column {name!r} {problem}. {_way_out(name, 'If it is meant as categories')}")
 
 
 def check_spelling(name: str, factor: Factor) -> None:
     seen: dict[str, str] = {}
     for level in factor.levels:
-        twin = seen.setdefault(" ".join(level.casefold().split()), level)
+        twin = seen.setdefault(
+            " ".join(unicodedata.normalize("NFKC", level).casefold().split()).removesuffix("."), level
+        )
         if twin != level:
             raise DataError(
-                f"Column {name!r} holds both {twin!r} and {level!r}, which differ only in case or spaces. "
+                f"Column {name!r} holds both {twin!r} and {level!r}, which differ only in case, spaces or typing. "
                 f"Spell them alike. {_way_out(name, 'If they are different levels')}"
             )
 

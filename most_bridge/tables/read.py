@@ -19,7 +19,7 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 def read_table(path: str | os.PathLike[str], *, sheet: str | None = None, encoding: str | None = None) -> pd.DataFrame:
     """Read a CSV, TSV, Excel, Parquet, RDS, SAS or Stata file, chosen by its extension.
 
-    `sheet` names an Excel sheet; the default is the first that holds anything. `encoding` is that of a text, SAS or
+    `sheet` names an Excel sheet; the default is the first that holds a table. `encoding` is that of a text, SAS or
     Stata file; the default is UTF-8, or what a SAS or Stata file declares.
     """
     path = Path(path)

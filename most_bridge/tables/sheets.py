@@ -76,6 +76,7 @@ def read_workbook(path: Path, sheet: str | None) -> pd.DataFrame:
         if sheet is not None and sheet not in workbook.sheet_names:
             raise DataError(f"{path} has no sheet {sheet!r}. Its sheets are {list_levels(workbook.sheet_names, 20)}.")
         visible = [found.name for found in workbook.sheets_metadata if found.visible == SheetVisibleEnum.Visible]
+        table = pd.DataFrame()
         for name in visible if sheet is None else [sheet]:
             has_merges = path.suffix.lower() != ".ods"
             cells = workbook.get_sheet_by_name(name, load_merged_cells=has_merges)
@@ -85,8 +86,10 @@ def read_workbook(path: Path, sheet: str | None) -> pd.DataFrame:
             for (top, left), (bottom, _) in cells.merged_cell_ranges if has_merges and grid.size else ():
                 grid[top + 1 : bottom + 1, left : left + 1] = grid[top : top + 1, left : left + 1]
             if any(cell.strip() for cell in grid.flat):
-                return _table(grid[_header_row(grid) :])
-    return pd.DataFrame()
+                table = _table(grid[_header_row(grid) :])
+                if min(table.shape) > 1:  # more than a cover sheet
+                    break
+    return table
 
 
 def _as_text(cell: Any) -> str:

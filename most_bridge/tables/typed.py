@@ -54,7 +54,7 @@ def read_rds(path: Path) -> pd.DataFrame:
 
 
 def _essential(attributes: Any) -> Any:
-    """A linked list of R attributes without the extras: nlme's grouped data hold functions that rdata cannot convert."""
+    """R's list of attributes without extras, such as the functions in nlme's grouped data, which rdata rejects."""
     if attributes is None or attributes.tag is None:
         return attributes
     first, rest = attributes.value

@@ -106,6 +106,8 @@ def test_crossed_strata(table):
         (["1,5", "2", "3,25", "4"], "'v' .* '1,5'. Write them with a decimal point"),
         (["1", "2", "3", "4"], r"as.numeric\(v\)"),
         (["Placebo", "placebo", "active", "active"], "'v' holds both 'placebo' and 'Placebo'"),
+        (["caf\u00e9", "cafe\u0301", "tea", "tea"], "holds both"),
+        (["none.", "none", "tea", "tea"], "'none' and 'none.'"),
         (["active ", "active", "none", "none"], "'active' and 'active '"),
     ],
 )

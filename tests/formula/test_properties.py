@@ -32,7 +32,32 @@ DATA = pd.DataFrame(
         "day": pd.date_range("2020-01-01", periods=12),
     }
 )
-ATOMS = [*DATA, *"0 1 2 3 -1 0.5 1e300 1e-300 Inf NA NULL TRUE FALSE pi . 'p' '' sum c(1,5,7) 1:3 ns(x,2)".split()]
+ATOMS = [
+    *DATA,
+    *[
+        "0",
+        "1",
+        "2",
+        "3",
+        "-1",
+        "0.5",
+        "1e300",
+        "1e-300",
+        "Inf",
+        "NA",
+        "NULL",
+        "TRUE",
+        "FALSE",
+        "pi",
+        ".",
+        "'p'",
+        "''",
+        "sum",
+        "c(1,5,7)",
+        "1:3",
+        "ns(x,2)",
+    ],
+]
 CALLED = sorted(name for name in FUNCTIONS if name[0].isalpha())
 KEYWORDS = ["", "", "", "", "df = ", "knots = ", "levels = ", "labels = ", "raw = ", "base = ", "na.rm = ", "sep = "]
 

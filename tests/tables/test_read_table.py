@@ -137,6 +137,7 @@ def test_broken_text_files(tmp_path, text, message):
 
 def test_a_workbook_as_people_make_it(tmp_path):
     workbook = openpyxl.Workbook()
+    workbook.active.append(["Exported for the sponsor"])
     sheet = workbook.create_sheet("visits")
     for row in (
         ["Study 12"],
