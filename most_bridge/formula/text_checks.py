@@ -50,7 +50,7 @@ def check_not_numbers(name: str, factor: Factor) -> None:
         )
     else:
         problem = (
-            f"holds numbers as text, such as {levels[0]!r}. In a file, remove any row of units and any points that mark "
+            f"holds numbers as text, such as {levels[0]!r}. In a file, remove any row of units and points that mark "
             f"thousands; in a table, convert the column or write as.numeric({quote_name(name)})"
         )
     raise DataError(f"Column {name!r} {problem}. {_way_out(name, 'If it is meant as categories')}")

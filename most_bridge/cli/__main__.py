@@ -1,0 +1,3 @@
+from most_bridge.cli import main
+
+main()
