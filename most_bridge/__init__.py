@@ -25,6 +25,7 @@ _EXPORTS = {
     "models.dynamics": "dynamics",
     "harness": "validate Verdict check_golden record_golden",
     "tables": "read_table",
+    "transition.closed_forms": "implied floor_from_ratio ratio_from_floor",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
