@@ -26,6 +26,7 @@ _EXPORTS = {
     "harness": "validate Verdict check_golden record_golden",
     "tables": "read_table",
     "transition.closed_forms": "implied floor_from_ratio ratio_from_floor",
+    "transition.translation": "closest_transition",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
