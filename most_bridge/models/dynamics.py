@@ -76,10 +76,11 @@ def dynamics(
     refuse_past(MOST_PASSES, passes, "passes", 'The prior settles long before that; or use method="joint".')
     if robust not in (True, False):
         raise SpecError(f"robust must be True or False, not {robust!r}.")
-    if not (isinstance(mads, Real) and mads >= 1):
-        raise SpecError(f"mads must be a number of at least 1, or inf for no such bound, not {mads!r}.")
+    if not (isinstance(mads, Real) and mads >= 2):
+        raise SpecError(f"mads must be a number of at least 2, or inf for no such bound, not {mads!r}.")
     frame = Frame(data)
     parsed = _outcome(formula, frame)
+    frame = frame.select(frame.used(parsed, subject, time))
     if len({subject, time, *parsed.variables}) < 2 + len(parsed.variables):
         raise SpecError(
             f"The outcome, subject and time must be different columns, not {formula}, {subject} and {time}."
@@ -95,7 +96,7 @@ def dynamics(
         raise SpecError(f'method="joint" has no passes and no robust prior. Leave out {", ".join(unused)}.')
     refuse_past(MOST_JOINT_ROWS, len(frame), "The number of rows", 'Use method="empirical_bayes".')
     joint = JointFit(spec, frame, Panel.build(frame, parsed, subject, time))
-    return joint.require_convergence('Use method="empirical_bayes", and look at its outliers.')
+    return joint.require_convergence(joint.remedy)
 
 
 def _outcome(formula: Any, frame: Frame) -> Formula:
@@ -117,8 +118,8 @@ def _quantiles(quantiles: Any) -> tuple[float, float]:
         lower, upper = (float(value) for value in quantiles)
     except (TypeError, ValueError):
         lower = upper = 0.5
-    if not 0 <= lower < 0.5 < upper <= 1:
+    if not (0 <= lower <= 0.25 and 0.75 <= upper <= 1):
         raise SpecError(
-            f"quantiles must be two shares on either side of 0.5, such as (0.025, 0.975), not {quantiles!r}."
+            f"quantiles must be two shares, at most 0.25 and at least 0.75, such as (0.025, 0.975), not {quantiles!r}."
         )
     return lower, upper

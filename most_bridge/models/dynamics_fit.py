@@ -9,8 +9,10 @@ import pandas as pd
 from most_bridge.arrays import Array
 from most_bridge.errors import DataError, SpecError, require_choice
 from most_bridge.formula import Frame
+from most_bridge.likelihood.dynamics.empirical_bayes import informative
 from most_bridge.likelihood.dynamics.joint import lower_root
 from most_bridge.likelihood.dynamics.kalman import draw, smooth
+from most_bridge.likelihood.dynamics.modes import Pass
 from most_bridge.likelihood.dynamics.series import PARAMETERS, SMALLEST_ERROR
 from most_bridge.models.dynamics_panel import STANDARD, Panel
 from most_bridge.models.fit import Fit, Parameters, check_level, dropped_note
@@ -44,6 +46,7 @@ class DynamicsFit(Fit):
     _centre: Array
     _covariance: Array  # between subjects
     _error: float
+    _first_pass: Pass
 
     def __init__(self, spec: "DynamicsSpec", frame: Frame, panel: Panel) -> None:
         self.spec, self.frame, self.panel = spec, frame, panel
@@ -87,7 +90,18 @@ class DynamicsFit(Fit):
             notes.append(
                 f"With a median of {typical:g} visits, each subject's drift and diffusion rest largely on the prior."
             )
+        if self._drifts_away:
+            notes.append(
+                "The typical half-life is longer than follow-up, so the series trend or wander, and mean and t0_mean "
+                "are poorly determined. Remove any trend first."
+            )
         return notes
+
+    @property
+    def _drifts_away(self) -> bool:
+        series = self.panel.series
+        follow_up = np.median(series.total(series.gaps)[informative(series)])
+        return bool(-STANDARD.natural(self._centre)[0] * follow_up < np.log(2))
 
     @property
     def _facts(self) -> dict[str, str]:
@@ -108,10 +122,6 @@ class DynamicsFit(Fit):
         check_level(level)
         return centre + np.multiply.outer([-1, 0, 1], ndtri((1 + level) / 2) * np.sqrt(np.maximum(variances, 0)))
 
-    def _subject_limits(self, level: float, scale: str) -> Array:
-        estimates, covariance = self._posterior
-        return self._on_scale(self._limits(estimates, np.diagonal(covariance, axis1=1, axis2=2), level), scale)
-
     def subjects(self, scale: str = "natural") -> pd.DataFrame:
         """Each subject's drift, diffusion, t0_mean and mean, on the "natural" or the "raw" scale."""
         return self._by_subject(self._on_scale(self._posterior[0], scale))
@@ -119,7 +129,9 @@ class DynamicsFit(Fit):
     def subject_intervals(self, level: float = 0.95, scale: str = "natural") -> pd.DataFrame:
         """Posterior intervals, normal on the raw scale, with the population's parameters taken as known."""
         index = pd.MultiIndex.from_product([self.panel.labels, NAMES], names=[self.spec.subject, "name"])
-        return pd.DataFrame(self._subject_limits(level, scale).reshape(3, -1).T, index, ["lower", "estimate", "upper"])
+        estimates, covariance = self._posterior
+        limits = self._on_scale(self._limits(estimates, np.diagonal(covariance, axis1=1, axis2=2), level), scale)
+        return pd.DataFrame(limits.reshape(3, -1).T, index, ["lower", "estimate", "upper"])
 
     def ranef(self) -> pd.DataFrame:
         """Each subject's departure from the typical one, on the raw scale."""
@@ -146,13 +158,18 @@ class DynamicsFit(Fit):
             raise DataError("drift must be below 0 and diffusion above 0 in every row.")
         return pd.DataFrame(self.units.from_natural(values), natural.index, NAMES)
 
-    def differences(self, level: float = 0.95) -> pd.DataFrame:
+    def differences(self, level: float = 0.95, *, shrunk: bool = False) -> pd.DataFrame:
         """Who differs in persistence (half-life) or volatility (diffusion), and by how much; the clearest come first.
 
-        Ratios are to the typical subject. A subject is "higher" or "lower" where the ratio's interval leaves out 1,
-        with no allowance for the number of subjects.
+        Ratios are to the median subject. A subject is "higher" or "lower" where the ratio's interval leaves out 1,
+        with no allowance for the number of subjects. Each subject is judged on its own data, under the first pass's
+        weak prior, because a prior fitted to the rest hides a lone exception. `shrunk` uses the final estimates.
         """
-        limits, typical = self._subject_limits(level, "natural"), self.params.to_numpy()
+        estimates, covariance = self._posterior if shrunk else (self._first_pass.raw, self._first_pass.covariance)
+        variances = np.diagonal(covariance, axis1=1, axis2=2)
+        centre = self._centre if shrunk else np.median(estimates[informative(self.panel.series)], axis=0)
+        limits = self._on_scale(self._limits(estimates, variances, level), "natural")
+        typical = self._on_scale(centre, "natural")
         columns: dict[str, Any] = {}
         for trait, name, values, ratios in (
             ("persistence", "half_life", -np.log(2) / limits[1, :, 0], typical[0] / limits[..., 0]),
@@ -165,8 +182,7 @@ class DynamicsFit(Fit):
                 f"{trait}_upper": ratios[2],
             }
             columns[trait] = np.select([ratios[0] > 1 + 1e-9, ratios[2] < 1 - 1e-9], ["higher", "lower"], "typical")
-        estimates, covariance = self._posterior
-        evidence = (estimates - self._centre) ** 2 / np.maximum(np.diagonal(covariance, axis1=1, axis2=2), 1e-18)
+        evidence = (estimates - centre) ** 2 / np.maximum(variances, 1e-18)
         return pd.DataFrame(columns, self.panel.labels).iloc[np.argsort(-evidence[:, :2].max(axis=1), kind="stable")]
 
     @cached_property
@@ -184,7 +200,7 @@ class DynamicsFit(Fit):
         return self._by_row(self.panel.y - self._smoothed, "residual")
 
     def predict(self, new: Any = None) -> pd.Series:
-        """eta + mean for the fitted subjects at any time from their first visit on; NaN for a row with an empty cell."""
+        """eta + mean for the fitted subjects at any time from their first visit on. An empty cell gives NaN."""
         if new is None:
             return self.fittedvalues
         frame, panel, (subject, time) = Frame(new), self.panel, (self.spec.subject, self.spec.time)
@@ -242,8 +258,8 @@ class DynamicsFit(Fit):
             }
         return summary
 
-    def plot(self, level: float = 0.95) -> Any:
+    def plot(self, level: float = 0.95, *, shrunk: bool = False) -> Any:
         """Every subject's half-life and diffusion with intervals, marking those who differ. Returns a Figure."""
         from most_bridge.report.plots_dynamics import plot_differences
 
-        return plot_differences(self, level)
+        return plot_differences(self.differences(level, shrunk=shrunk))

@@ -37,13 +37,13 @@ class EmpiricalBayesFit(DynamicsFit):
     def __init__(self, spec: "DynamicsSpec", frame: Frame, panel: Panel) -> None:
         super().__init__(spec, frame, panel)
         self._found = run_passes(panel.series, spec.passes, spec.pooling)
-        last = self._found.passes[-1]
+        self.passes, last = self._found.passes, self._found.passes[-1]  # in standard units
         self.optimum, self._error, self.sigma = last.optimum, last.error, last.error * self.units.outcome
-        self._centre = self._found.population.centre
+        self._centre, self._first_pass = self._found.population.centre, self._found.passes[0]
 
     @property
     def _posterior(self) -> tuple[Array, Array]:
-        return self._found.passes[-1].raw, self._found.passes[-1].covariance
+        return self.passes[-1].raw, self.passes[-1].covariance
 
     @cached_property
     def _covariance(self) -> Array:  # type: ignore[override]
@@ -59,7 +59,7 @@ class EmpiricalBayesFit(DynamicsFit):
 
     def history(self, scale: str = "natural") -> pd.DataFrame:
         """Every pass's estimates, indexed by pass, from 1, and subject."""
-        tables = [self._by_subject(self._on_scale(done.raw, scale)) for done in self._found.passes]
+        tables = [self._by_subject(self._on_scale(done.raw, scale)) for done in self.passes]
         return pd.concat(dict(enumerate(tables, 1)), names=["pass"])
 
     @property
@@ -75,7 +75,7 @@ class EmpiricalBayesFit(DynamicsFit):
                 },
                 NAMES,
             )
-            for done in self._found.passes
+            for done in self.passes
         ]
         return pd.concat(dict(enumerate(tables, 1)), names=["pass", "name"])
 
@@ -127,15 +127,27 @@ class JointFit(DynamicsFit):
     def __init__(self, spec: "DynamicsSpec", frame: Frame, panel: Panel) -> None:
         super().__init__(spec, frame, panel)
         start = run_passes(panel.series, spec.passes, spec.pooling)
-        self._wild = start.outliers
+        self._wild, self._first_pass = start.outliers, start.passes[0]
         if self._wild.any():
             # The likelihood must hold every subject, so start from a prior that does.
             start = run_passes(panel.series, spec.passes, replace(spec.pooling, robust=False))
         self._found = maximise(panel.series, start)
         self.optimum, self.nodes = self._found.optimum, self._found.rule.nodes
+        self.quadrature_error = self._found.accuracy
         self.llf = self._in_caller_units(self.optimum.value)
         self._centre, root, self._error = self._found.rule.unpack(self.optimum.x)
         self._covariance, self.sigma = root @ root.T, float(self._error * self.units.outcome)
+
+    @property
+    def remedy(self) -> str:
+        """Why a search that failed probably did."""
+        if self._wild.any():
+            cause = f"These subjects are outliers: {_named(self.panel, self._wild)}. Correct or drop them"
+        elif self._drifts_away:
+            cause = "The series do not return to a level, so mean has no finite estimate. Remove any trend"
+        else:
+            cause = "The data may be too few for a full covariance. Add subjects or visits"
+        return f'{cause}, or use method="empirical_bayes".'
 
     def _in_caller_units(self, value: float) -> float:
         return float(-value - self.nobs * np.log(self.units.outcome))
@@ -199,6 +211,6 @@ class JointFit(DynamicsFit):
             notes.append(
                 f"The joint fit is not robust, and these subjects are outliers: {_named(self.panel, self._wild)}."
             )
-        if self._found.accuracy > 0.01:
-            notes.append(f"The log-likelihood is accurate to about {self._found.accuracy:.1g}.")
+        if self.quadrature_error > 0.01:
+            notes.append(f"The log-likelihood is accurate to about {self.quadrature_error:.1g}.")
         return notes

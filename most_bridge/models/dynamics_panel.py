@@ -85,6 +85,13 @@ class Panel:
             given = Series(y, gaps, np.bincount(subjects.codes))
             units = _units(given, outcome, subject, time)
             series = Series((y - units.level) / units.outcome, gaps / units.time, given.lengths)
+        ties = np.flatnonzero((gaps[1:] == 0) & (np.diff(subjects.codes) == 0))
+        if len(ties) and (y[ties] == y[ties + 1]).all():
+            raise DataError(
+                f"Every repeated {time} repeats {outcome} exactly, first for {subject} "
+                f"{subjects.levels[subjects.codes[ties[0]]]} at {times[ties[0]]:g}, which would make the measurement "
+                "error 0. Drop the duplicate rows."
+            )
         for name, values, shown in ((outcome, series.y, y), (time, series.gaps, times)):
             if not np.abs(values).max() < WILDEST:
                 at = np.abs(values).argmax()

@@ -36,11 +36,11 @@ class Pooling:
         reach = self.mads * np.where(spread > 1e-9, spread, np.inf)
         return np.median(values, axis=0) - reach, np.median(values, axis=0) + reach
 
-    def outlying(self, values: Array, among: Mask) -> Mask:
-        if not self.robust:
-            return np.zeros(len(values), dtype=bool)
+    def with_outliers(self, known: Mask, values: Array, among: Mask) -> Mask:
+        """Add the subjects with any value far from the rest, so long as outliers stay a minority."""
         lower, upper = self._far(values[among])
-        return ((values < lower) | (values > upper)).any(axis=1)
+        outliers = known | (among & ((values < lower) | (values > upper)).any(axis=1))
+        return outliers if self.robust and 2 * outliers.sum() < among.sum() else known
 
     def bounds(self, values: Array) -> tuple[Array, Array]:
         if not self.robust:
@@ -54,18 +54,22 @@ class Pooling:
         inside = (clipped == values).T
         return [column[kept] if self.remove and kept.sum() >= 3 else column for column, kept in zip(clipped.T, inside)]
 
-    def prior(self, done: Pass, among: Mask, first: bool) -> Prior:
+    def prior(self, done: Pass, among: Mask, pooled: Mask, first: bool) -> Prior:
         """The prior that the estimates of a pass imply.
 
-        First-pass estimates are hardly shrunk, and their spread serves as it is. Later ones are shrunk, so their
-        posterior variance is added back, as in an EM step. The factor n / (n - 1) allows for the estimated centre,
-        and makes a small variance grow, so that no number of passes takes it to 0.
+        First-pass estimates are hardly shrunk, and their spread serves as it is. Later ones are shrunk, and three
+        things keep the prior from collapsing. Their posterior variance is added back, as in an EM step. The factor
+        n / (n - 1) allows for the estimated centre, and makes a small variance grow. And the spread is at least the
+        SD of the subjects who are not outliers, since a MAD that is low by chance would compound from pass to pass.
         """
         middle = np.median if self.robust else np.mean
         columns, count = self.treated(done.raw[among]), among.sum()
         spread = np.array([mad(column) if self.robust else column.std(ddof=1) for column in columns])
         doubt = middle(np.diagonal(done.covariance[among], axis1=1, axis2=2), axis=0)
-        variance = np.maximum(spread**2, doubt / count) if first else spread**2 + doubt * count / (count - 1)
+        if first:
+            variance = np.maximum(spread**2, doubt / count)
+        else:
+            variance = np.maximum(spread**2, done.raw[pooled].var(axis=0, ddof=1)) + doubt * count / (count - 1)
         return Prior(np.array([middle(column) for column in columns]), np.sqrt(variance))
 
 
@@ -97,7 +101,7 @@ def run_passes(series: Series, count: int, pooling: Pooling) -> Passes:
     among, prior = informative(series), weak_prior(series)
     # The error SD is shared, so a wild subject could reach the prior through it. The data show who is wild before
     # the first pass, and its estimates, which are hardly shrunk, afterwards.
-    outliers = pooling.outlying(_outline(series), among) & among
+    outliers = pooling.with_outliers(np.zeros_like(among), _outline(series), among)
     passes: list[Pass] = []
     for number in range(count):
         done = fit_pass(series, prior, among & ~outliers, passes[-1] if passes else None)
@@ -105,6 +109,6 @@ def run_passes(series: Series, count: int, pooling: Pooling) -> Passes:
         if not done.optimum.converged:
             break
         if number == 0:
-            outliers = outliers | (pooling.outlying(done.raw, among) & among)
-        prior = pooling.prior(done, among, first=number == 0)
+            outliers = pooling.with_outliers(outliers, done.raw, among)
+        prior = pooling.prior(done, among, among & ~outliers, first=number == 0)
     return Passes(passes, prior, outliers)

@@ -1,6 +1,7 @@
 """Maximise the random-effects likelihood: search on cheap quadrature rules, and polish on one that has settled."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -34,18 +35,20 @@ def maximise(series: Series, found: Passes) -> JointOptimum:
         rule = rule.adapted(x, RULES[0])
         optimum = minimise(rule, x, BOX, tolerance=1e-3, confirm=False, max_iterations=60)
         # A coarse rule can reward its own error, so go on to finer ones until the next agrees at the optimum.
-        for nodes, finer in zip(RULES[1:-2], RULES[2:]):
+        for nodes, finer in pairwise(RULES[1:-1]):
             coarse = rule.adapted(optimum.x, nodes)
             optimum = _continue(coarse, optimum, 1e-4, confirm=False)
             rule = coarse.adapted(optimum.x, finer)
-            if abs(rule(optimum.x)[0] - optimum.value) < close:
+            if not optimum.converged or abs(rule(optimum.x)[0] - optimum.value) < close:
                 break
         optimum = _continue(coarse, optimum, 1e-6, confirm=True)
+        if not optimum.converged:
+            return JointOptimum(optimum, coarse, coarse, 0.0)
         rule, accuracy = rule.settled(optimum.x)
-        if optimum.converged:
+        if accuracy < close:
             optimum = _onto_boundary(rule, _continue(rule, optimum, 1e-9, confirm=False))
-    if optimum.converged and not accuracy < close:
-        optimum = replace(optimum, converged=False, message="the quadrature did not settle")
+        else:
+            optimum = replace(optimum, converged=False, message="the quadrature did not settle")
     affordable = [nodes for nodes in RULES if nodes <= rule.nodes and nodes**2 * len(series.y) <= CHEAP]
     return JointOptimum(optimum, rule, replace(rule, nodes=max([coarse.nodes, *affordable])), accuracy)
 

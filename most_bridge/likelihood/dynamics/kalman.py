@@ -132,7 +132,7 @@ def _filter(series: Series, rate: Array, diffusion: Array, variance: Array, cent
 
     # The two middle bands of T^-1 - E(u u') are twice the derivative by T.
     inverse = _run_back(factor.lower**2, 1 / factor.pivots)
-    band = np.zeros(phi.size)
+    band: Array = np.zeros(phi.size)
     band[1:] = -factor.lower * inverse[1:]
     for part in (u.ravel(), u_mean.ravel(), u_start.ravel()):
         inverse -= part * part

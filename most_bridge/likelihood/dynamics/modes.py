@@ -150,7 +150,7 @@ class _SharedError:
 def fit_pass(series: Series, prior: Prior, pooled: Mask, last: Pass | None = None) -> Pass:
     """Fit every subject under `prior`. Only the `pooled` subjects inform the error SD."""
     raw = np.tile(prior.centre, (len(series), 1)) if last is None else last.raw
-    x = np.log([softplus(ERROR_CENTRE) if last is None else last.error])
+    x = np.log([float(softplus(ERROR_CENTRE)) if last is None else last.error])
     box = Box(np.log([SMALLEST_ERROR]), np.array([np.inf]))
     shared = _SharedError(series, prior, pooled, np.log(softplus(SIGNS * raw[:, :2])), x[0])
     with np.errstate(all="ignore"):
