@@ -8,7 +8,7 @@ import pandas as pd
 
 from most_bridge.arrays import Array
 from most_bridge.errors import DataError, SpecError, require_choice
-from most_bridge.formula import Frame
+from most_bridge.formula import Frame, quote_name
 from most_bridge.likelihood.dynamics.empirical_bayes import informative
 from most_bridge.likelihood.dynamics.joint import lower_root
 from most_bridge.likelihood.dynamics.kalman import draw, smooth
@@ -74,7 +74,7 @@ class DynamicsFit(Fit):
     @cached_property
     def _others(self) -> Parameters:
         names = [f"sd({name})" for name in NAMES] + [f"cor({NAMES[i]},{NAMES[j]})" for i, j in zip(*PAIRS)]
-        keys = [("random", f"{self.spec.subject}: {name}") for name in names] + [("sigma", "sigma")]
+        keys = [("random", f"{quote_name(self.spec.subject)}: {name}") for name in names] + [("sigma", "sigma")]
         values = self._reported(self._centre, self._covariance, self._error)[4:]
         return Parameters(keys, values, LINKS[4:], np.zeros(len(keys), dtype=bool))
 
