@@ -13,8 +13,12 @@ from most_bridge.errors import ConvergenceError
 from most_bridge.inference.optimise import minimise
 from most_bridge.inference.surface import Surface
 
+# relax(distance, target, stiffness, start) minimises with the spring attached, for a model that has its own Newton steps.
+# It returns the point and the objective there, without the spring.
+Relax = Callable[[Callable[[Array], float], float, float, Array], tuple[Array, float]]
 
-def profile_limits(surface: Surface, position: int, quantile: float) -> tuple[float, float]:
+
+def profile_limits(surface: Surface, position: int, quantile: float, relax: Relax | None = None) -> tuple[float, float]:
     """The natural-scale limits at which the signed root of the deviance reaches `quantile`, a normal quantile.
 
     Where it never does, the limit is the end of the parameter's range.
@@ -30,7 +34,9 @@ def profile_limits(surface: Surface, position: int, quantile: float) -> tuple[fl
     if np.isinf(estimate):
         return link.lower, link.upper
     with np.errstate(all="ignore"):
-        lower, upper = (_limit(surface, position, estimate, end, reach, quantile) for end in (link.lower, link.upper))
+        lower, upper = (
+            _limit(surface, position, estimate, end, reach, quantile, relax) for end in (link.lower, link.upper)
+        )
     return lower, upper
 
 
@@ -51,7 +57,9 @@ def _slope(function: Callable[[Array], float], surface: Surface, x: Array) -> Ar
     return np.nan_to_num(slope, posinf=0, neginf=0)
 
 
-def _limit(surface: Surface, position: int, estimate: float, end: float, reach: float, quantile: float) -> float:
+def _limit(
+    surface: Surface, position: int, estimate: float, end: float, reach: float, quantile: float, relax: Relax | None
+) -> float:
     if estimate == end:
         return end
     side = np.sign(end - estimate)
@@ -62,6 +70,9 @@ def _limit(surface: Surface, position: int, estimate: float, end: float, reach: 
 
     def dragged(target: float, start: Array) -> tuple[float, float, Array]:
         stiffness = 100 / max(1.0, target / 4) ** 2
+        if relax is not None:
+            x, value = relax(distance, target, stiffness, start)
+            return distance(x), np.sqrt(max(2 * (value - minimum), 0)), x
 
         def objective(x: Array) -> tuple[float, Array]:
             value, gradient = surface.objective(x)

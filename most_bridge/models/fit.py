@@ -279,11 +279,11 @@ class Fit:
             return self.spec.fit(simulated)
         return self.spec.fit(simulated, formula=replace(formula, response=Name(formula.response.text)).text)
 
-    def to_r(self) -> str:
-        """R code that reproduces this fit."""
+    def to_r(self, data: str | None = None) -> str:
+        """R code that reproduces this fit. It embeds the columns used, unless `data` names an R data frame."""
         from most_bridge.bridge.rendering import to_r
 
-        return to_r(self)
+        return to_r(self, data)
 
     def _by_row(self, values: Array, name: str) -> pd.Series:
         """Values for `rows`, in the caller's order and with the caller's index."""
@@ -291,8 +291,8 @@ class Fit:
         return pd.Series(values[order], index=self.frame.index[self.rows[order]], name=name)
 
     def __repr__(self) -> str:
-        state = f"log-likelihood {self.llf:.4f}" if self.converged else "NOT CONVERGED"
-        return f"<{self.spec.to_python()}: {self.nobs} rows, {state}>"
+        likelihood = f", log-likelihood {self.llf:.4f}" if np.isfinite(self.llf) else ""
+        return f"<{self.spec.to_python()}: {self.nobs} rows{likelihood if self.converged else ', NOT CONVERGED'}>"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_() if self.converged else f"<pre>{html.escape(repr(self))}</pre>"

@@ -32,6 +32,7 @@ class Correlation(Structure):
     value: Any
     form: str
     fixed: Any
+    uses_time: ClassVar[bool] = True
 
     def __init__(self, value: Any = None, form: str = "~ 1", fixed: bool | dict[str, float] = False, **more: Any):
         if isinstance(value, str):

@@ -57,6 +57,10 @@ class Loading:
     def weights(self, x: Array) -> Array:
         return self.jacobian(x)[:, : self.scales] @ x[: self.scales]
 
+    def first_scale(self, x: Array) -> float:
+        """`sigma_u`, with the sign that it has in `weights`."""
+        return float(x[0])
+
     def directions(self) -> list[Array]:
         """Starting scales, one for each sign pattern that may hold a peak of its own."""
         flips = [np.where(np.arange(self.scales) == index, -1.0, 1.0) for index in range(1, self.scales)]
@@ -89,6 +93,9 @@ class KnownLoading(Loading):
         moved = copy.copy(self)
         moved.columns = known @ self.transform
         return moved
+
+    def first_scale(self, x: Array) -> float:
+        return float(self.transform[0] @ x)
 
     def natural(self, x: Array, unit: float = 1.0) -> Array:
         scales = self.transform @ x * unit

@@ -25,6 +25,11 @@ class Grouping:
         first[self.codes[::-1]] = np.arange(len(self.codes))[::-1]
         return first
 
+    def take(self, order: Indices) -> "Grouping":
+        """The same groups with the rows in another order."""
+        factors = tuple(factor.with_codes(factor.codes[order]) for factor in self.factors)
+        return Grouping(self.name, self.codes[order], self.count, factors)
+
     def label(self, group: int) -> str:
         return "/".join(factor.levels[factor.codes[self.first_rows[group]]] for factor in self.factors)
 
@@ -49,7 +54,7 @@ def series_order(codes: Indices, times: Array | None = None) -> Indices:
     steps = np.diff(codes)
     if (steps >= 0).all() and (times is None or ((steps > 0) | (np.diff(times) >= 0)).all()):
         return np.arange(len(codes))
-    if times is None or ((np.diff(times) >= 0) | (steps != 0)).all() and np.count_nonzero(steps) == codes.max():
+    if times is None or (((np.diff(times) >= 0) | (steps != 0)).all() and np.count_nonzero(steps) == codes.max()):
         return np.argsort(codes, kind="stable")
     return np.lexsort((times, codes))
 

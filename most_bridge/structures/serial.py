@@ -101,6 +101,7 @@ class corCompSymm(PairwiseCorrelation):
 
     parameters = (Between("Rho"),)
     allows_ties = True
+    uses_time = False
 
     def correlation(self, lag: Array, midpoint: Array, *values: Any) -> Array:
         return np.full(lag.shape, values[0])

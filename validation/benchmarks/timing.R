@@ -12,3 +12,4 @@ time_code <- function(d, code, answer, setup, seconds, repeats) {
   }
   list(seconds = stats::median(if (length(times) > 1) times[-1] else times), answer = eval(parse(text = answer), scope))
 }
+invisible(NULL)

@@ -1,0 +1,101 @@
+"""Nested random effects, integrated out one level at a time from the cross-products of each block.
+
+Columns are ordered innermost level first, then the design and the response. No matrix is larger than the effects of
+one group and its ancestors, however many rows an outer group has.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from most_bridge.arrays import Array, Indices
+from most_bridge.likelihood.gaussian.batched import (
+    inverse_cholesky,
+    log_determinants,
+    product,
+    summed_product,
+    transposed,
+)
+
+
+class Nesting:
+    """Which group of a level each unit of the level below belongs to."""
+
+    def __init__(self, parents: Indices) -> None:
+        self.parents = parents
+        self.order = np.argsort(parents, kind="stable")
+        self.starts = np.searchsorted(parents[self.order], np.arange(parents.max() + 1))
+
+    def total(self, values: Array) -> Array:
+        return np.add.reduceat(values.take(self.order, axis=-1), self.starts, axis=-1)
+
+
+@dataclass
+class _Level:
+    factor: Array  # F, with covariance F F'
+    cross: Array  # Z' W for the level's own columns Z and all the remaining columns W
+    scaled: Array  # F' Z' W
+    inverse: Array  # the inverse Cholesky factor of I + F' Z' Z F
+    reduced: Array  # inverse times scaled
+
+
+class Elimination:
+    """`gram` is what remains of the design's and response's cross-products: `[X y]' V^-1 [X y]`."""
+
+    def __init__(self, cross: Array, gram: Array, factors: list[Array], nestings: list[Nesting | None], weights: Array):
+        """`weights` apply to a level whose groups are the blocks, which is what a nesting of None means."""
+        self.nestings, self.weights, self.fixed = nestings, weights, len(gram)
+        self.levels: list[_Level] = []
+        self.log_determinant = 0.0
+        for factor, nesting in zip(factors, nestings):
+            if nesting is not None:
+                cross = nesting.total(cross)
+            size = len(factor)
+            own = cross[:size]
+            scaled = (factor.T @ own.reshape(size, -1)).reshape(own.shape)
+            inverse = inverse_cholesky(factor.T @ scaled[:, :size] + np.eye(size)[:, :, None])
+            reduced = product(inverse, scaled)
+            logs = log_determinants(inverse)
+            self.log_determinant += logs @ weights if nesting is None else logs.sum()
+            fixed = transposed(reduced[:, -self.fixed :])
+            gram = gram - summed_product(fixed, fixed)
+            if len(cross) > size:
+                cross = cross[size:, size:] - product(transposed(reduced[:, size : len(cross)]), reduced[:, size:])
+            self.levels.append(_Level(factor, own, scaled, inverse, reduced))
+        self.gram = gram
+
+    def backward(self, mix: Array) -> tuple[list[Array], Array]:
+        """Differentiate `log_determinant + trace(mix' gram mix)`.
+
+        Returns the gradient in each factor, and for each block the coefficients `C` of its random-effect columns `Z`
+        such that the same derivative in the residual covariance `R` is that of `trace(T' R^-1 T)`, for
+        `T = [X y] mix + Z C`. The first columns of `C` are minus the predicted effects of each column of `mix`; the
+        others are a root of the effects' conditional covariance.
+        """
+        gradients, outer = [], None
+        for level, nesting in zip(reversed(self.levels), reversed(self.nestings)):
+            size = len(level.factor)
+            cross, reduced = (self._mixed(each[:, size:], mix, outer) for each in (level.cross, level.reduced))
+            spherical = product(transposed(level.inverse), reduced)
+            scores = cross - product(transposed(level.scaled[:, :size]), spherical)
+            inverse = (
+                transposed(level.inverse) * np.sqrt(self.weights) if nesting is None else transposed(level.inverse)
+            )
+            weighted = inverse * np.sqrt(self.weights) if nesting is None else inverse
+            trace = summed_product(transposed(level.reduced[:, :size]), weighted)
+            gradients.append(2 * (trace - summed_product(scores, spherical)))
+            own = np.concatenate([-spherical, inverse], axis=1)
+            own = (level.factor @ own.reshape(size, -1)).reshape(own.shape)
+            if outer is not None:
+                own = np.concatenate([own, np.concatenate([outer, np.zeros((len(outer), size, own.shape[2]))], axis=1)])
+            outer = own if nesting is None else own.take(nesting.parents, axis=2)
+        assert outer is not None
+        return gradients[::-1], outer
+
+    def _mixed(self, columns: Array, mix: Array, outer: Array | None) -> Array:
+        mixed = mix.T @ columns[:, -self.fixed :]
+        if outer is None:
+            return mixed
+        total = product(columns[:, : -self.fixed], outer)
+        total[:, : mix.shape[1]] += mixed
+        return total

@@ -1,0 +1,236 @@
+"""The Gaussian likelihood, with its gradient.
+
+    y = X beta + Z b + e,    b ~ N(0, sigma^2 F F') at each level,    e ~ N(0, sigma^2 S R S)
+
+The coefficients are profiled out, and so is sigma unless it is given. A forward pass whitens the data and integrates
+the random effects out; one backward pass then gives the derivative in every ingredient, however many parameters it has.
+All of it is on the standard scale of `Regression`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from most_bridge.arrays import Array, Indices
+from most_bridge.errors import refuse_past
+from most_bridge.likelihood.gaussian.batched import product, transposed
+from most_bridge.likelihood.gaussian.compress import compressed, uncompressed
+from most_bridge.likelihood.gaussian.effects import Elimination, Nesting
+from most_bridge.likelihood.gaussian.layout import Layout
+from most_bridge.likelihood.gaussian.regression import Regression
+from most_bridge.likelihood.gaussian.solvers import Factorisation, solver_class
+from most_bridge.structures.correlation import BoundCorrelation
+
+LONGEST_DENSE_SERIES = 5_000
+MOST_DENSE_CELLS = 3e8
+
+
+@dataclass
+class Point:
+    """The ingredients of the covariance. Arrays by cell follow `GaussianLikelihood.rows`."""
+
+    factors: Sequence[Array] = ()  # F for each level, innermost first
+    correlation: Any = None  # the bound structure's expanded values
+    log_sd: Array | None = None  # log S by cell, with weighted sum 0
+    loading: Array | None = None  # by cell, in place of a single column Z
+    log_sigma: float | None = None
+    held: tuple[Array, Array] | None = None  # (A, c): the standard coefficients must satisfy A beta = c; ML only
+    repair: bool = False
+
+
+@dataclass
+class Evaluation:
+    """The negative log-likelihood, the estimates that were profiled out, and the derivative in each ingredient."""
+
+    value: float
+    coefficients: Array
+    covariance: Array  # of the coefficients, given everything else, over sigma^2
+    variance: float  # sigma^2
+    repaired: bool
+    by_log_sigma: float
+    by_held: Array
+    by_factors: list[Array] = field(default_factory=list)
+    by_correlation: Any = 0.0
+    by_log_sd: Array = field(default_factory=lambda: np.empty(0))
+    by_loading: Array = field(default_factory=lambda: np.empty(0))
+    effects: Array = field(default_factory=lambda: np.empty(0))  # (columns of Z, blocks in the layout's order)
+
+
+class GaussianLikelihood:
+    """Rows are sorted so that each block, the finest unit of correlation or random effects, is consecutive.
+
+    `columns` are Z as (variables, rows), innermost level first, and `groups` give each block's group at each level.
+    `keys`, if given, are whatever else the covariance depends on; they allow subjects to be collapsed.
+    """
+
+    def __init__(
+        self,
+        regression: Regression,
+        starts: Indices,
+        *,
+        correlation: BoundCorrelation | None = None,
+        columns: Array | None = None,
+        groups: Sequence[Indices] = (),
+        restricted: bool = False,
+        keys: Sequence[Array] | None = None,
+    ) -> None:
+        self.regression, self.restricted = regression, restricted
+        self.random = 0 if columns is None else len(columns)
+        is_block = [level[-1] + 1 == len(starts) for level in groups]
+        if keys is not None and is_block in ([], [True]) and len(starts) > 1:
+            keys = [*keys, *(() if columns is None else columns)]
+            keys += [] if correlation is None else list(correlation.schedule.coordinates.T)
+            blocks = compressed(regression.standard, starts, np.array(keys).reshape(len(keys), regression.rows))
+        else:
+            blocks = uncompressed(regression.standard, starts)
+        solver = None if correlation is None else solver_class(correlation)
+        dense = solver is not None and solver.dense
+        if dense:
+            remedy = "Group the rows more finely, or use corAR1 or corCAR1, which take series of any length."
+            refuse_past(LONGEST_DENSE_SERIES, blocks.sizes.max(), "The length of the longest series", remedy)
+            refuse_past(MOST_DENSE_CELLS, (blocks.sizes**2).sum(), "The number of correlations to store", remedy)
+
+        self.layout = Layout(blocks.starts, blocks.sizes, blocks.weights, dense)
+        self.source, self.weights = blocks.source, blocks.weights[self.layout.order]
+        self.data: list[Array] = []
+        self.solvers = []
+        for batch in self.layout.batches:
+            rows = batch.rows if blocks.source is None else blocks.source[batch.rows]
+            data = batch.gather(blocks.data)
+            self.data.append(data if columns is None else np.concatenate([batch.gather(columns, rows), data]))
+            if solver is not None and correlation is not None:
+                self.solvers.append(solver(correlation, batch, correlation.schedule.coordinates[rows]))
+        self.nestings = _nestings(groups, is_block, self.layout.order)
+        self._plain: tuple[Array, Array] | None = None
+
+    @property
+    def rows(self) -> Indices:
+        """For each cell, the row of the table whose covariance it has."""
+        return self.layout.rows if self.source is None else self.source[self.layout.rows]
+
+    def factorisations(self, point: Point) -> list[Factorisation]:
+        return [solver.factor(point.correlation, point.repair) for solver in self.solvers]
+
+    def evaluate(self, point: Point) -> Evaluation:
+        """Raises LinAlgError where the covariance is not positive definite."""
+        data, factorisations = self._scaled_data(point), self.factorisations(point)
+        plain = not factorisations and point.log_sd is None
+        if plain and self._plain is None:
+            self._plain = self._cross_products(self.data, [], None)
+        if plain and self._plain is not None:
+            cross, gram = self._plain if point.loading is None else self._cross_products(data, [], self._plain[1])
+        else:
+            cross, gram = self._cross_products(data, factorisations, None)
+        log_determinant = sum(each.log_determinant for each in factorisations)
+        elimination = None
+        if self.random:
+            elimination = Elimination(cross, gram, list(point.factors), self.nestings, self.weights)
+            gram, log_determinant = elimination.gram, log_determinant + elimination.log_determinant
+
+        result, mix = self._profile(gram, log_determinant, point)
+        result.repaired = any(each.repaired for each in factorisations)
+        coefficients = None
+        if elimination is not None:
+            gradients, coefficients = elimination.backward(mix)
+            result.by_factors = [gradient / 2 for gradient in gradients]
+            result.effects = coefficients[:, mix.shape[1] - 1] / -mix[-1, -1]
+        if not plain or point.loading is not None:
+            self._differentiate_residuals(result, point, data, factorisations, mix, coefficients)
+        return result
+
+    def _scaled_data(self, point: Point) -> list[Array]:
+        data = self.data
+        if point.loading is not None:
+            data = [each.copy() for each in data]
+            for batch, each in zip(self.layout.batches, data):
+                weights = point.loading[batch.cells].reshape(batch.rows.shape)
+                each[0] = weights if batch.live is None else weights * batch.live
+        if point.log_sd is not None:
+            scale = np.exp(-point.log_sd)
+            data = [
+                each * scale[batch.cells].reshape(batch.rows.shape) for batch, each in zip(self.layout.batches, data)
+            ]
+        return data
+
+    def _cross_products(
+        self, data: list[Array], factorisations: list[Factorisation], known: Array | None
+    ) -> tuple[Array, Array]:
+        crosses, gram = [], 0.0
+        for index, each in enumerate(data):
+            white = factorisations[index].whiten(each) if factorisations else each
+            if self.random:
+                crosses.append(product(white[: self.random], transposed(white)))
+            if known is None:
+                fixed = white[self.random :].reshape(len(white) - self.random, -1)
+                gram = gram + fixed @ fixed.T
+        cross = crosses[0] if len(crosses) == 1 else np.concatenate(crosses, axis=2) if crosses else np.empty(0)
+        return cross, np.asarray(gram) if known is None else known
+
+    def _profile(self, gram: Array, log_determinant: float, point: Point) -> tuple[Evaluation, Array]:
+        """Maximise over the coefficients and sigma. The derivative of the deviance in `gram` is `mix mix'`."""
+        regression = self.regression
+        inverse = np.linalg.inv(np.linalg.cholesky(gram))
+        squares, root = inverse[-1, -1] ** -2, inverse[:-1, :-1]
+        coefficients, covariance = inverse[-1, :-1] / -inverse[-1, -1], root.T @ root
+        pull = np.empty(0)
+        if point.held is not None:
+            rows, values = point.held
+            across, miss = rows @ covariance, rows @ coefficients - values
+            solved = np.linalg.solve(across @ rows.T, np.column_stack([miss, across]))
+            pull = solved[:, 0]
+            coefficients, covariance = coefficients - pull @ across, covariance - across.T @ solved[:, 1:]
+            squares += miss @ pull
+        count = regression.rows - regression.size * self.restricted
+        variance = squares / count if point.log_sigma is None else np.exp(2 * point.log_sigma)
+        deviance = log_determinant + count * np.log(2 * np.pi * variance * regression.scale**2) + squares / variance
+        if self.restricted:
+            deviance += 2 * (regression.log_volume - np.log(root.diagonal()).sum())
+        mix = inverse.T if self.restricted else inverse.T[:, -1:]
+        mix[:-1, -1], mix[-1, -1] = -coefficients, 1.0
+        mix[:, -1] /= np.sqrt(variance)
+        by_log_sigma = count - squares / variance
+        return Evaluation(deviance / 2, coefficients, covariance, variance, False, by_log_sigma, -pull / variance), mix
+
+    def _differentiate_residuals(
+        self,
+        result: Evaluation,
+        point: Point,
+        data: list[Array],
+        factorisations: list[Factorisation],
+        mix: Array,
+        coefficients: Array | None,
+    ) -> None:
+        by_log_sd, by_loading = [], []
+        for index, (batch, each) in enumerate(zip(self.layout.batches, data)):
+            fixed = each[self.random :]
+            mixed = (mix.T @ fixed.reshape(len(fixed), -1)).reshape(-1, *batch.rows.shape)
+            if coefficients is not None:
+                own = coefficients[:, :, batch.blocks]
+                mixed, from_fixed = product(transposed(own), each[: self.random]), mixed
+                mixed[: len(from_fixed)] += from_fixed
+            solved = mixed
+            if factorisations:
+                gradient, solved = factorisations[index].pullback(mixed)
+                result.by_correlation = result.by_correlation + gradient / 2
+            if point.log_sd is not None:
+                by_log_sd.append(-np.einsum("knb,knb->nb", mixed, solved).ravel())
+            if point.loading is not None:
+                by_loading.append(product(own, solved).ravel())
+        if by_log_sd:
+            result.by_log_sd = np.concatenate(by_log_sd)
+        if by_loading:
+            result.by_loading = np.concatenate(by_loading)
+
+
+def _nestings(groups: Sequence[Indices], is_block: list[bool], order: Indices) -> list[Nesting | None]:
+    nestings: list[Nesting | None] = []
+    units = order  # one block of each unit of the level below, in the order of those units
+    for level, same in zip(groups, is_block):
+        if same and not nestings:
+            nestings.append(None)
+            continue
+        nestings.append(nesting := Nesting(level[units]))
+        units = units[nesting.order[nesting.starts]]
+    return nestings

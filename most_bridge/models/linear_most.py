@@ -1,0 +1,210 @@
+"""The linear transition model, fitted by exact maximum likelihood."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from most_bridge.arrays import Array
+from most_bridge.errors import ConvergenceError, MostBridgeError, SpecError
+from most_bridge.formula import Design, Factor, Formula, Frame, Name, parse_expression
+from most_bridge.inference.loading_search import loading_notes, search_loading, settle_loading
+from most_bridge.inference.optimise import TOLERANCE, Box, Optimum, minimise
+from most_bridge.inference.profile import profile_limits
+from most_bridge.inference.surface import Surface, Uncertainty
+from most_bridge.likelihood.gaussian.engine import GaussianLikelihood
+from most_bridge.likelihood.gaussian.loaded import LagTie, LoadedObjective
+from most_bridge.likelihood.gaussian.regression import Regression
+from most_bridge.models.fit import Key, Parameters
+from most_bridge.models.gaussian_shared import HeldCoefficient
+from most_bridge.models.linear_most_rows import LinearMostRows
+from most_bridge.models.most import MostSpec, bind_loading
+from most_bridge.structures.loading import TiedLoading
+from most_bridge.structures.parameters import IDENTITY, LOG
+from most_bridge.transition.methods import TransitionMethods
+from most_bridge.transition.table import Transitions
+
+ROUGH = 0.02
+
+
+def fit_linear_most(spec: MostSpec, transitions: Transitions) -> "LinearMostFit":
+    return LinearMostFit(spec, transitions).require_convergence("Try a simpler loading.")
+
+
+class LinearMostFit(TransitionMethods, LinearMostRows):
+    """Standard errors come from the observed information of all parameters together.
+
+    The lag is correlated with the random effect, so those that `lme` prints, which treat the variances as known, are
+    too small.
+    """
+
+    title = "Linear Markov transition model fit by ML"
+
+    def __init__(self, spec: MostSpec, transitions: Transitions) -> None:
+        formula, frame = Formula.parse(spec.formula), transitions.frame
+        assert formula.response is not None
+        self.spec, self.transitions, self.frame, self.rows = spec, transitions, transitions.source, transitions.rows
+        self.design, self.exog = Design.fit(formula, frame, spec.contrasts)
+        self.endog, self.nobs = frame.numeric(formula.response), len(frame)
+        offset = self.design.offset(frame)
+        self.offset = 0.0 if offset is None else offset
+        regression = Regression(self.exog, self.endog - self.offset, self.design.names, formula.response.text)
+        self.loading, self.loading_design = bind_loading(spec, transitions)
+
+        profiled = self._objective(regression)
+        self.optimum, self._pinned = self._search(profiled)
+        if not np.isfinite(self.optimum.value):
+            raise ConvergenceError("most found no finite likelihood. Check the outcome for extreme values.")
+        self.llf = -float(self.optimum.value)
+        self.n_parameters = regression.size + (0 if self.loading is None else self.loading.size) + 1
+        self.evaluation = profiled.evaluate(self.optimum.x)
+        self.objective = profiled.variant(explicit_sigma=True)
+        self.x = np.append(self.optimum.x, np.log(self.evaluation.variance) / 2)
+        self.sigma = float(np.sqrt(self.evaluation.variance) * regression.scale)
+        self.loading_x = self.optimum.x[profiled.loading_span].copy()
+        self.loading_x[: 0 if self.loading is None else self.loading.scales] *= self.sigma
+        if spec.loading == "tied":
+            self.loading = TiedLoading(transitions.elapsed, self.lag_slope(frame))
+
+    def _objective(self, regression: Regression) -> LoadedObjective:
+        transitions, loading = self.transitions, self.loading
+        if loading is None:
+            return LoadedObjective(GaussianLikelihood(regression, np.zeros(1, dtype=np.intp)), None)
+        keys = [transitions.elapsed] if loading.has_rho else list(loading.columns.T)
+        slopes = self._slope_design(transitions.frame) if self.spec.loading == "tied" else None
+        if slopes is not None:
+            if not slopes.any():
+                raise SpecError(f'loading="tied" needs the lag, {transitions.lag}, in the formula.')
+            keys += list(slopes.T[slopes.any(axis=0)])
+            loading = TiedLoading(transitions.elapsed, np.zeros(self.nobs))
+        starts = transitions.starts
+        likelihood = GaussianLikelihood(
+            regression, starts, columns=np.ones((1, self.nobs)), groups=[np.arange(len(starts))], keys=keys
+        )
+        tie = None if slopes is None else LagTie(likelihood, slopes, transitions.elapsed)
+        return LoadedObjective(likelihood, loading, tie)
+
+    def _search(self, objective: LoadedObjective) -> tuple[Optimum, Array]:
+        self._scan = np.empty(0), np.empty(0)
+        if objective.loading is None:
+            return minimise(objective, np.empty(0)), np.zeros(0, dtype=bool)
+
+        def solve(start: Array, box: Box, previous: Optimum | None, rough: bool) -> Optimum:
+            curvature = None if previous is None else previous.curvature
+            tolerance = ROUGH if rough else TOLERANCE
+            return minimise(objective, start, box, curvature=curvature, tolerance=tolerance, confirm=not rough)
+
+        found = search_loading(objective.loading, solve, np.zeros(objective.loading_span.start), objective.box)
+        self._scan = found.rho, -found.values
+        return settle_loading(objective.loading, objective, found.optimum)
+
+    @property
+    def rho_scan(self) -> pd.DataFrame:
+        """For `decay`, the profile log-likelihood, to about 0.01, at the values of `rho` that the search visited."""
+        return pd.DataFrame(dict(zip(("rho", "llf"), self._scan)))
+
+    def _slope_design(self, frame: Frame) -> Array:
+        """The derivative of each column of the design with respect to the lag."""
+        name = self.transitions.lag
+        if name not in self.design.columns:
+            return np.zeros((len(frame), len(self.design.names)))
+        lag = frame.column(name)
+        if isinstance(lag, Factor):
+            raise SpecError(f"{name} is not a number, so the model has no slope in it.")
+
+        def matrix(values: Array) -> Array:
+            return self.design.matrix(frame.assign({name: values}))
+
+        uses = [
+            each for factors in self.design.term_factors for each in factors if name in parse_expression(each).variables
+        ]
+        if all(isinstance(parse_expression(each), Name) for each in uses):  # Linear in the lag, so this is exact.
+            return matrix(np.ones(len(frame))) - matrix(np.zeros(len(frame)))
+        step = 1e-5 * (float(self.endog.std()) or 1.0)
+        return (matrix(lag + step) - matrix(lag - step)) / (2 * step)
+
+    def lag_slope(self, frame: Frame) -> Array:
+        """`phi` for each row of a table of transitions."""
+        return self._slope_design(frame) @ self.params.to_numpy()
+
+    @cached_property
+    def params(self) -> pd.Series:
+        coefficients = self.objective.likelihood.regression.coefficients(self.evaluation.coefficients)
+        return pd.Series(coefficients, index=pd.Index(self.design.names, dtype=object))
+
+    @cached_property
+    def _covariance(self) -> Array:
+        regression = self.objective.likelihood.regression
+        sensitivity = self.surface.differences(self.objective.coefficients, regression.size)
+        conditional = regression.covariance(self.evaluation.covariance * self.evaluation.variance)
+        return conditional + sensitivity @ self.surface.covariance @ sensitivity.T
+
+    def cov_params(self) -> pd.DataFrame:
+        return pd.DataFrame(self._covariance, index=self.params.index, columns=self.params.index)
+
+    @cached_property
+    def _others(self) -> Parameters:
+        names, links = ((), ()) if self.loading is None else (self.loading.names, self.loading.links)
+        keys = [*(("loading", name) for name in names), ("sigma", "sigma")]
+        return Parameters(keys, self.objective.natural(self.x), [*links, LOG], np.zeros(len(keys), dtype=bool))
+
+    @cached_property
+    def surface(self) -> Surface:
+        box, pinned = Box.join(self.objective.box, 1), np.append(self._pinned, False)
+        return Surface(self.objective, self.x, box, self.objective.natural, self._others.links, pinned)
+
+    @property
+    def _others_uncertainty(self) -> Uncertainty:
+        return self.surface.uncertainty
+
+    def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
+        surface, tie = self.surface, self.objective.tie
+        if key[0] != "fixed":
+            return profile_limits(surface, self._others.keys.index(key), quantile)
+        position = self.design.names.index(key[1])
+        held = HeldCoefficient(self.objective.likelihood.regression, position)
+        if tie is not None and np.linalg.norm(tie.rows @ held.rows[0]) > 1 - 1e-9:
+            # A coefficient of the lag is among the working parameters already.
+            links = [IDENTITY] * len(self.params)
+            return profile_limits(
+                Surface(self.objective, self.x, surface.box, self.objective.coefficients, links), position, quantile
+            )
+        objective = self.objective.variant(held_rows=held.rows)
+        return held.limits(objective, self.x, surface.box, self.evaluation.coefficients, quantile)
+
+    def loglik_at(self, estimates: pd.Series) -> float:
+        """The log-likelihood with every parameter, the coefficients included, as given."""
+        values: dict[Any, float] = dict(zip(estimates.index, estimates.to_numpy(float)))
+        regression, tie = self.objective.likelihood.regression, self.objective.tie
+        coefficients = np.array([values["fixed", name] for name in self.design.names])
+        standard = np.linalg.solve(regression.transform, coefficients - regression.least_squares)
+        sigma, own = (
+            values["sigma", "sigma"],
+            {name: value for (part, name), value in values.items() if part == "loading"},
+        )
+        loading = np.empty(0) if self.loading is None else self.loading.working(own, sigma)
+        tied = np.empty((0, regression.size)) if tie is None else tie.rows
+        others = np.linalg.qr(tied.T, mode="complete").Q.T[len(tied) :]
+        x = np.concatenate([tied @ standard, loading, [np.log(sigma / regression.scale)], others @ standard])
+        return -float(self.objective.variant(held_rows=others)(x)[0])
+
+    @property
+    def _facts(self) -> dict[str, str]:
+        return {"Groups": f"{len(self.transitions.starts)} {self.spec.subject}"}
+
+    @property
+    def _model_notes(self) -> list[str]:
+        notes = list(self.transitions.notes)
+        if self.loading is not None:
+            notes += loading_notes(self.loading, self.optimum.x[self.objective.loading_span])
+        try:
+            explosive = np.abs(self.lag_slope(self.transitions.frame)) >= 1
+        except MostBridgeError:  # The lag enters as a factor, and has no slope.
+            return notes
+        if explosive.any():
+            time = self.transitions.time[explosive].min()
+            notes.append(
+                f"|phi| reaches 1 within follow-up, first at {self.spec.time} {time:.6g}: the process is not stable there."
+            )
+        return notes

@@ -1,0 +1,114 @@
+"""A gls or lme spec bound to a table: its arrays, its structures and its likelihood."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from most_bridge.arrays import Array
+from most_bridge.formula import Design, Formula, Frame
+from most_bridge.inference.optimise import Optimum
+from most_bridge.likelihood.gaussian.engine import Evaluation, GaussianLikelihood
+from most_bridge.likelihood.gaussian.objective import LinearObjective
+from most_bridge.likelihood.gaussian.regression import Regression
+from most_bridge.likelihood.gaussian.search import Solution, solve, starting_values
+from most_bridge.models.arrangement import arrange
+from most_bridge.structures.random import BoundRandom
+from most_bridge.structures.variance import bind_variance, variance_formulas
+
+if TYPE_CHECKING:
+    from most_bridge.models.linear import LinearSpec
+
+MOST_REWEIGHTINGS = 200
+
+
+class LinearProblem:
+    """Everything here is in the order of `arrangement.rows`."""
+
+    def __init__(self, spec: "LinearSpec", formula: Formula, source: Frame) -> None:
+        assert formula.response is not None
+        self.spec, self.response = spec, formula.response
+        weighted = [] if spec.weights is None else variance_formulas(spec.weights)
+        self.arrangement = arranged = arrange(source, [formula, *weighted], spec.random, spec.correlation)
+        frame = arranged.frame
+        self.design, self.exog = Design.fit(formula, frame, spec.contrasts)
+        self.endog = frame.numeric(formula.response)
+        offset = self.design.offset(frame)
+        self.offset = 0.0 if offset is None else offset
+        self.regression = Regression(self.exog, self.endog - self.offset, self.design.names, formula.response.text)
+        self.random = [BoundRandom(group, each, frame, spec.contrasts) for group, each in (spec.random or {}).items()]
+        self.correlation = None
+        if spec.correlation is not None and arranged.schedule is not None:
+            self.correlation = spec.correlation.bind(arranged.schedule)
+        self.variance = [] if spec.weights is None else bind_variance(spec.weights, frame, arranged.met)
+        self.reweighted = [part for part in self.variance if part.uses_fitted]
+
+    def likelihood(self, collapse: bool) -> GaussianLikelihood:
+        """With `collapse`, subjects who share a covariance are merged: faster, but with no results by row."""
+        starts = self.arrangement.starts
+        keys = [key for part in self.variance for key in (part.covariate, part.strata)]
+        return GaussianLikelihood(
+            self.regression,
+            starts,
+            correlation=self.correlation,
+            columns=np.concatenate([level.columns.T for level in reversed(self.random)]) if self.random else None,
+            groups=[grouping.codes[starts] for grouping in reversed(self.arrangement.groupings)],
+            restricted=self.spec.method == "REML",
+            keys=keys if collapse else None,
+        )
+
+    @cached_property
+    def by_row(self) -> GaussianLikelihood:
+        return self.likelihood(collapse=False)
+
+    def objective(self, likelihood: GaussianLikelihood) -> LinearObjective:
+        return LinearObjective(likelihood, self.random, self.correlation, self.variance, self.spec.sigma)
+
+    def solve(self) -> Solution:
+        if self.reweighted:
+            return self._solve_reweighted()
+        likelihood = self.likelihood(collapse=True)
+        if likelihood.source is None:
+            self.by_row = likelihood
+        objective = self.objective(likelihood)
+        return solve(objective, starting_values(objective, self.variance, self.arrangement.starts))
+
+    def effects(self, result: Evaluation) -> list[Array]:
+        """From an evaluation of `by_row`, each level's effects on its standardised columns, as (groups, columns)."""
+        block_rows = self.arrangement.starts[self.by_row.layout.order]
+        effects, last = [], len(result.effects)
+        for level, grouping in zip(self.random, self.arrangement.groupings):
+            size = len(level.column_names)
+            effects.append(np.empty((grouping.count, size)))
+            effects[-1][grouping.codes[block_rows]] = result.effects[last - size : last].T * self.regression.scale
+            last -= size
+        return effects
+
+    def fitted(self, result: Evaluation) -> Array:
+        """Fitted values as (levels + 1, rows): the population's, then with each further level's effects."""
+        parts = [self.exog @ self.regression.coefficients(result.coefficients) + self.offset]
+        for level, grouping, effects in zip(self.random, self.arrangement.groupings, self.effects(result)):
+            parts.append(np.einsum("ij,ij->i", level.columns, effects[grouping.codes]))
+        return np.cumsum(parts, axis=0)
+
+    def _solve_reweighted(self) -> Solution:
+        """With `fitted(.)`, alternate as nlme does between the fit and the fitted values that its variances use."""
+        plain = LinearObjective(self.by_row, self.random, self.correlation)
+        start = solve(plain, starting_values(plain, [], self.arrangement.starts))
+        fitted = self.fitted(start.objective.evaluate(start.optimum.x))[-1]
+        last: Optimum | None = None
+        for _ in range(MOST_REWEIGHTINGS):
+            for part in self.reweighted:
+                part.use(fitted, rescale=last is None)
+            objective = self.objective(self.by_row)
+            if last is None:
+                solution = solve(objective, starting_values(objective, self.variance, self.arrangement.starts))
+            else:
+                solution = solve(objective, iter([last.x]), last.curvature)
+            last = solution.optimum
+            if not last.converged:
+                return solution
+            previous, fitted = fitted, self.fitted(solution.objective.evaluate(last.x))[-1]
+            if np.abs(fitted - previous).max() < 1e-10 * self.regression.scale:
+                return solution
+        return solution.failed("the fitted values that the variance function uses do not settle")
