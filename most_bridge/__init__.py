@@ -27,6 +27,7 @@ _EXPORTS = {
     "tables": "read_table",
     "transition.closed_forms": "implied floor_from_ratio ratio_from_floor",
     "transition.translation": "closest_transition",
+    "transition.target": "correlation_target",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
