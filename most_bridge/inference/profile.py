@@ -13,7 +13,7 @@ from most_bridge.errors import ConvergenceError
 from most_bridge.inference.optimise import minimise
 from most_bridge.inference.surface import Surface
 
-# relax(distance, target, stiffness, start) minimises with the spring attached, for a model that has its own Newton steps.
+# relax(distance, target, stiffness, start) minimises with the spring attached, by a model's own Newton steps.
 # It returns the point and the objective there, without the spring.
 Relax = Callable[[Callable[[Array], float], float, float, Array], tuple[Array, float]]
 

@@ -205,6 +205,6 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
         if explosive.any():
             time = self.transitions.time[explosive].min()
             notes.append(
-                f"|phi| reaches 1 within follow-up, first at {self.spec.time} {time:.6g}: the process is not stable there."
+                f"|phi| reaches 1 within follow-up, first at {self.spec.time} {time:.6g}: the process is unstable."
             )
         return notes

@@ -66,7 +66,7 @@ class RowResults(Fit):
         return self._by_row(self._fitted[self._level(level)], "fitted")
 
     def residuals(self, type: str = "response", level: int | None = None) -> pd.Series:
-        """Raw ("response"), over their standard deviation ("pearson"), or also decorrelated in time order ("normalized")."""
+        """Raw ("response"), over their SD ("pearson"), or also decorrelated in time order ("normalized")."""
         kind, residuals = residual_type(type), self.problem.endog - self._fitted[self._level(level)]
         if kind != "response":
             residuals = residuals / self._residual_sd

@@ -1,6 +1,6 @@
 """How to factor a batch of correlation matrices. Data are arrays of (variables, length, blocks)."""
 
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -28,21 +28,21 @@ class Factorisation(Protocol):
 
 
 class Solver(Protocol):
+    dense: ClassVar[bool]  # its memory grows with the square of a series' length
+
+    def __init__(self, correlation: BoundCorrelation, batch: Batch, coordinates: Array) -> None:
+        """`coordinates` are (length, blocks, dimensions)."""
+
     def factor(self, values: Any, repair: bool) -> Factorisation:
         """Raises LinAlgError where a matrix is not positive definite, or needs a repair that is not allowed."""
-
-
-def solver_class(correlation: BoundCorrelation) -> type["MarkovSolver"] | type["DenseSolver"]:
-    return MarkovSolver if correlation.markov else DenseSolver
 
 
 class MarkovSolver:
     """Given the row before it, a row is independent of all earlier ones, so whitening takes linear time."""
 
-    dense = False
+    dense: ClassVar[bool] = False
 
     def __init__(self, correlation: BoundCorrelation, batch: Batch, coordinates: Array) -> None:
-        """`coordinates` are (length, blocks, dimensions)."""
         self.correlation, self.weights, self.steps = correlation, batch.weights, len(batch.rows) - 1
         self.live = None if batch.live is None else batch.live[1:]
         self.pairs = correlation.pairs(coordinates[:-1], coordinates[1:])
@@ -110,7 +110,7 @@ class _MarkovFactorisation:
 class DenseSolver:
     """A Cholesky factorisation for each distinct pattern of coordinates."""
 
-    dense = True
+    dense: ClassVar[bool] = True
 
     def __init__(self, correlation: BoundCorrelation, batch: Batch, coordinates: Array) -> None:
         self.correlation, self.weights, live = correlation, batch.weights, batch.live
