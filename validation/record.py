@@ -30,7 +30,7 @@ def main(arguments: list[str] | None = None) -> int:
             surprises += 1
             continue
         print(f"{case.name:<52}{check.verdict:<17}{time.perf_counter() - started:5.1f} s", flush=True)
-        if check.verdict != case.verdict:
+        if not case.expects(check.verdict):
             print(f"Expected {case.verdict}, not {check}\n")
             surprises += 1
     for path in sorted(GOLDENS.glob("*.json")):

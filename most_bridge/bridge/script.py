@@ -51,11 +51,13 @@ class Script:
     """Build it with `expression`, `formula` and the steps, then set `call`.
 
     nlme takes only syntactic names, so other columns get an alias. `aliases` maps each back to its text in a formula,
-    as it does a term whose Python constants were written out. `rows` are those of the fit.
+    as it does a term whose Python constants were written out. `rows` are those of the fit, and `at_rows` is the table
+    at them, if steps add columns to it.
     """
 
-    def __init__(self, frame: Frame, rows: np.ndarray | None = None) -> None:
-        self.frame, self._rows = frame, np.arange(len(frame)) if rows is None else np.sort(rows)
+    def __init__(self, frame: Frame, rows: np.ndarray | None = None, at_rows: Frame | None = None) -> None:
+        self.frame, self._rows = frame, np.arange(len(frame)) if rows is None else rows
+        self._at_rows = frame.take(self._rows) if at_rows is None else at_rows
         self.aliases: dict[str, str] = {}
         self.functions: dict[str, str] = {}
         self.packages: list[str] = []  # "mostbridge" is the reference package
@@ -96,6 +98,15 @@ class Script:
             self.aliases[result.text] = node.text
         return result
 
+    def on_every_row(self, node: Expression) -> Expression:
+        """As `expression`, for a value that is also read on rows which the fit does not use, such as baselines."""
+        fitted = self._rows, self._at_rows
+        self._rows = np.flatnonzero(self.frame.complete(self.frame.used(node)))
+        self._at_rows = self.frame.take(self._rows)
+        result = self.expression(node)
+        self._rows, self._at_rows = fitted
+        return result
+
     def formula(self, formula: Formula) -> Call:
         right = self.expression(formula.rhs)
         if formula.groups:
@@ -126,13 +137,17 @@ class Script:
         value = r_call("interaction", *parts, drop=True) if parts else None
         return self.compute(node, "nlme needs each grouping factor as a column.", value)
 
+    def unused_name(self, name: str) -> str:
+        while name in self.columns or name in self.frame:
+            name += "_"
+        return name
+
     def step(self, comment: str, new_data: Expression) -> None:
         self.steps.append((comment, new_data))
 
     def add_column(self, comment: str, name: str, value: Expression) -> Name:
         """Add a step that makes a column, under a name that the table does not have."""
-        while name in self.columns or name in self.frame:
-            name += "_"
+        name = self.unused_name(name)
         self.step(comment, r_call("transform", DATA, **{name: value}))
         return Name(name)
 
@@ -161,7 +176,7 @@ class Script:
             if isinstance(choice, str):
                 coded = r_call("C", factor, Name(str(contrast_name(choice))))
             else:
-                matrix, suffixes, _ = make_contrast(choice, self.frame.take(self._rows).factor(node), key)
+                matrix, suffixes, _ = make_contrast(choice, self._at_rows.factor(node), key)
                 coded = r_call("C", factor, r_call("cbind", **dict(zip(suffixes, matrix.T))), len(suffixes))
             self.step("Set contrasts.", r_call("transform", DATA, **{column.name: coded}))
 
@@ -183,7 +198,7 @@ class Script:
     def _compute_natively(self, node: Expression) -> Name:
         """R cannot run the caller's Python functions, so it is sent their values."""
         if node not in self._computed:
-            value = self.frame.take(self._rows).evaluate(node)
+            value = self._at_rows.evaluate(node)
             if isinstance(value, Factor):
                 codes = np.full(len(self.frame), -1)
                 codes[self._rows] = value.codes

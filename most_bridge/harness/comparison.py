@@ -17,6 +17,8 @@ Likelihood = Callable[[Mapping[Key, float]], float]
 UNINFORMATIVE = 20.0
 # In R's records only: a summary of the fitted covariance, which R's own fit and its optimum must share.
 COVARIANCE = "fitted covariance"
+# In R's records only: extras that start so are the maxima that other R functions reach.
+SECOND_FIT = "log-likelihood of "
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,10 @@ def _optimum(ours: Record, reference: Reference, tolerances: Tolerances) -> Iter
         highest = max(logliks)
         quantity = "highest log-likelihood"
         yield Comparison("optimum", quantity, ours.loglik, highest, abs(highest - ours.loglik), allowed, "in all")
+        for name, value in reference.optimum.extras.items():
+            # Like R's own fit, it may stop short, but must not end higher.
+            if name.startswith(SECOND_FIT):
+                yield Comparison("optimum", name, ours.loglik, value, max(value - ours.loglik, 0), allowed, "in all")
     for key, mine in ours.estimates.items():
         theirs, reason = reference.optimum.estimates[key], ours.reasons.get(key)
         if reason == "held":
@@ -178,7 +184,7 @@ def _intervals(ours: Record, theirs: Record, tolerances: Tolerances) -> Iterator
             apart = 0.0 if math.isclose(python, r, rel_tol=1e-13) else _apart(*widths, abs(widths[1]))
             yield row(f"{side} limit of {label(key)}", python, r, apart)
     for name in ours.extras | theirs.extras:
-        if name != COVARIANCE:
+        if name != COVARIANCE and not name.startswith(SECOND_FIT):
             python, r = ours.extras.get(name, math.nan), theirs.extras.get(name, math.nan)
             yield row(name, python, r, _apart(python, r, abs(r)))
 

@@ -127,11 +127,14 @@ def check_golden(fit: Any, path: FilePath) -> Check:
     return Golden.read(path).check(fit, path)
 
 
-def staleness(fit: Any, path: FilePath, live: Check) -> list[str]:
-    """How a golden differs from what R says now, in `live`; empty when it is up to date."""
+def staleness(fit: Any, path: FilePath, live: Check, *, verdict: bool = True) -> list[str]:
+    """How a golden differs from what R says now, in `live`; empty when it is up to date.
+
+    With `verdict` false, it may differ in whether R's own fit converged.
+    """
     stored = check_golden(fit, path)
     reasons = []
-    if stored.verdict != live.verdict:
+    if stored.ok != live.ok or (verdict and stored.verdict != live.verdict):
         reasons.append(f"The golden gives {stored.verdict}, but R now gives {live.verdict}.")
     now = {row.quantity: row for row in live.comparisons}
     for row in stored.comparisons:

@@ -11,11 +11,11 @@
 # standard errors (`slope`), and the maximum that R reaches from it: `point`, `loglik`, `estimates`,
 # `se` (NA on an edge or where undetermined) and the `covariance` of the coordinates.
 examine <- function(loglik, point, lower = -Inf, upper = Inf, report = identity, gradient = NULL, noise = 0) {
-  at_ours <- loglik(point)
+  at_ours <- as.numeric(loglik(point))
   if (!is.finite(at_ours)) stop("R's log-likelihood is not finite at the native estimates", call. = FALSE)
   highest <- list(x = point, value = at_ours)
   watched <- function(x) {
-    value <- tryCatch(suppressWarnings(loglik(x)), error = function(condition) -Inf)
+    value <- tryCatch(as.numeric(suppressWarnings(loglik(x))), error = function(condition) -Inf)
     if (!is.finite(value)) value <- -Inf
     if (value > highest$value) highest <<- list(x = x, value = value)
     value
@@ -27,13 +27,14 @@ examine <- function(loglik, point, lower = -Inf, upper = Inf, report = identity,
   )
   worthwhile <- max(1e-6, 1e-10 * abs(at_ours), 10 * noise)
   slope <- NULL
-  for (round in 1:4) {
+  for (round in 1:5) {
     shape <- local_shape(surface)
     if (is.null(slope)) slope <- sqrt(sum(shape$slope^2))
     newton <- pmin(pmax(surface$x + drop(shape$root %*% shape$slope), surface$lower), surface$upper)
     reached <- watched(newton)
-    settled <- sum(shape$slope^2) < 1e-6 && highest$value < max(reached, surface$value) + worthwhile
-    if (settled || round == 4) break
+    near <- sum(shape$slope^2) < if (round == 1) 1e-7 else 1e-9
+    settled <- near && highest$value < max(reached, surface$value) + worthwhile
+    if (settled || round == 5) break
     if (highest$value > reached || sum(shape$slope^2) > 0.01) climb(surface, highest$x, shape)
     surface[c("x", "value")] <- highest
   }

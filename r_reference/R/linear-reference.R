@@ -73,10 +73,13 @@ linear_surface <- function(model, given, labels, pooled, held) {
         return()
       }
       variance <<- renew_weights(model)
+      weights <- Inf
       for (pass in 1:500) {
         current <- model_at(x)
+        before <- weights
+        weights <- varWeights(current$structure$varStruct)
+        if (max(abs(before / weights - 1)) < 1e-12) break
         variance <<- renew_weights(current)
-        if (max(abs(varWeights(variance) / varWeights(current$structure$varStruct) - 1)) < 1e-13) break
       }
     }
   )

@@ -136,7 +136,7 @@ def test_ctrl_c_stops_r_and_nothing_reaches_standard_output():
         "pid = call('Sys.getpid')\n"
         "threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()\n"
         "try: call('Sys.sleep', time=60)\n"
-        "except mb.RError as error: print(error, isinstance(error, KeyboardInterrupt), os.path.exists(f'/proc/{pid}'))\n"
+        "except mb.RError as e: print(e, isinstance(e, KeyboardInterrupt), os.path.exists(f'/proc/{pid}'))\n"
         "print(call('abs', x=-2))",
         **beside_python,
     )

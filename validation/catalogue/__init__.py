@@ -16,12 +16,18 @@ GOLDENS = Path(__file__).resolve().parents[1] / "goldens"
 
 @dataclass(frozen=True)
 class Case:
-    """`fit` makes the native fit. `verdict` is the one expected, and `loglik` a figure known from elsewhere."""
+    """`fit` makes the native fit. `verdict` is the one expected, and `loglik` a figure known from elsewhere.
+
+    Where rounding decides whether R's own fit converges, `verdict` lists the choices, as in "match|r_failed".
+    """
 
     name: str
     fit: Callable[[], Any]
     verdict: str = "match"
     loglik: str | None = None  # as published: it must hold to its last digit
+
+    def expects(self, verdict: str) -> bool:
+        return verdict in self.verdict.split("|")
 
     @property
     def golden(self) -> Path:

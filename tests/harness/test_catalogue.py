@@ -1,0 +1,59 @@
+"""Every catalogue case against its golden, and against R itself where there is one."""
+
+import functools
+
+import pandas as pd
+import pytest
+
+import most_bridge as mb
+from most_bridge.harness import ask_r, check_golden, judge, staleness
+from validation.catalogue import GOLDENS, cases
+
+every_case = pytest.mark.parametrize("name", cases())
+
+
+@functools.cache
+def fitted(name):
+    return cases()[name].fit()
+
+
+@every_case
+def test_golden(name, num_regression, tmp_path):
+    case, fit = cases()[name], fitted(name)
+    check = check_golden(fit, case.golden)
+    assert case.expects(check.verdict), check
+    if case.loglik is not None:
+        assert f"{fit.llf:.{len(case.loglik.partition('.')[2])}f}" == case.loglik
+
+    # pytest-regressions is given a throwaway copy of R's numbers, so regenerating can reach nothing else.
+    table = check.table.query("tolerance > 0 and difference > 0 and python != r")
+    allowed = (table["python"] - table["r"]).abs() / table["difference"] * table["tolerance"]
+    rows = (
+        table.assign(allowed=allowed)[~table["quantity"].str.contains("limit of")].dropna().drop_duplicates("quantity")
+    )
+    r, python = (
+        {"rows": [check.ours.rows]} | {f"{row.quantity}": [getattr(row, side)] for row in rows.itertuples()}
+        for side in ("r", "python")
+    )
+    pd.DataFrame(r).to_csv(tmp_path / "r.csv", float_format="%.17g")
+    tolerances = {row.quantity: {"atol": row.allowed, "rtol": 1e-15} for row in rows.itertuples()}
+    num_regression.check(python, fullpath=tmp_path / "r.csv", tolerances=tolerances)
+
+
+@pytest.mark.needs_r
+@every_case
+def test_live(name):
+    case, fit = cases()[name], fitted(name)
+    check = judge(fit, ask_r(fit))
+    assert case.expects(check.verdict), check
+    stale = staleness(fit, case.golden, check, verdict="|" not in case.verdict)
+    assert not stale, f"Run `python -m validation.record {name}`."
+
+
+def test_every_golden_has_a_case():
+    assert {path.stem for path in GOLDENS.glob("*.json")} == set(cases())
+    assert len(cases()) >= 40
+
+
+def test_the_verdicts_are_all_seen():
+    assert {case.verdict for case in cases().values()} >= {verdict for verdict in mb.Verdict if verdict.ok}

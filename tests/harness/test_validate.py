@@ -1,0 +1,141 @@
+"""`validate` on awkward input, and what it shows."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import most_bridge as mb
+from most_bridge.harness import LAYERS, Golden
+from validation.catalogue import cases
+from validation.catalogue.designs import no_slope_variance, orthodont, study
+
+needs_r = pytest.mark.needs_r
+
+
+def assert_verdict(fit, *verdicts):
+    check = mb.validate(fit)
+    assert check.verdict in verdicts, check
+    return check
+
+
+@needs_r
+def test_a_check_shows_both_fits_and_both_times():
+    check = assert_verdict(cases()["orthodont-lme-slope"].fit(), "match")
+    assert check.layer is None
+    assert set(check.table["layer"]) == set(LAYERS)
+    assert check.seconds > 0 < check.r_seconds
+    assert "random: Subject: sd(age)" in str(check)
+    assert "Time to fit: Python" in str(check)
+    assert str(pickle.loads(pickle.dumps(check))) == str(check)
+
+
+def test_our_intervals_are_on_the_scales_of_those_that_r_prints():
+    """nlme's own Hessian is rough, but a wrong scale or quantile would show."""
+    for name in (
+        "ovary-lme-ar1",
+        "orthodont-lme-slope-ml",
+        "oats-lme-compsymm",
+        "orthodont-gls-varcomb",
+        "ovary-gls-independent",
+    ):
+        ours, printed = cases()[name].fit().intervals(), Golden.read(cases()[name].golden).reference.fit.estimates
+        for key, (lower, _, upper) in ours.iterrows():
+            expected = pytest.approx([lower, upper], abs=0.01 * (upper - lower))
+            assert [printed[key].lower, printed[key].upper] == expected, (name, key)
+
+
+def test_nlme_at_the_fitted_weights_agrees():
+    for name in ("milk-most-decay", "trial-most-decay", "trial-most-known"):
+        optimum = Golden.read(cases()[name].golden).reference.optimum
+        assert optimum.extras["log-likelihood of nlme() at the fitted weights"] == pytest.approx(
+            optimum.loglik, abs=1e-4
+        )
+
+
+@needs_r
+def test_awkward_names_and_levels():
+    table = orthodont().rename(
+        columns={"distance": "di`st\n", "age": "年齢", "Subject": "<i>d", "Sex": 'se"x', "v": "pi"}
+    )
+    table['se"x'] = table['se"x'].cat.rename_categories(['"); stop("', "<b>fé\\male\n"])
+    fit = mb.lme(
+        '`di\\`st\\n` ~ log(年齢) * `se"x`',
+        table,
+        random="~ 1 | `<i>d`",
+        correlation=mb.corAR1(form="~ pi"),
+        weights=mb.varIdent(form='~ 1 | `se"x`'),
+    )
+    html = assert_verdict(fit, "match")._repr_html_()
+    assert "<i>" not in html
+    assert "<b>f" not in html
+
+
+@needs_r
+def test_python_functions_constants_logicals_and_huge_ids():
+    table = study(20).assign(id=lambda t: t["id"] + 2**60, late=lambda t: t["time"] > 3)
+    fit = mb.lme(
+        "y ~ twice(time) + I((time - centre)^2) + late + I(late & time > 7)",
+        table,
+        random="~ 1 | id",
+        functions={"twice": lambda x: 2 * x, "centre": 4.5},
+    )
+    assert_verdict(fit, "match")
+
+
+@needs_r
+@pytest.mark.parametrize("contrast", ["contr.poly", "contr.SAS", pd.DataFrame({"one": [1.0, -1, 0]})])
+def test_contrasts(contrast):
+    fit = mb.gls("yield ~ Variety", mb.datasets.load("Oats"), contrasts={"Variety": contrast})
+    assert_verdict(fit, "match")
+
+
+@needs_r
+@pytest.mark.parametrize(("unit", "origin", "scale"), [(86400, 0, 1e-9), (1e-3, 0, 1e9), (1, 2000, 1)])
+def test_any_unit_and_origin(unit, origin, scale):
+    table = study(25).assign(time=lambda t: t["time"] * unit + origin, y=lambda t: t["y"] * scale)
+    for fit in (
+        mb.gls("y ~ time", table, correlation=mb.corFloorExp(form="~ time | id")),
+        mb.lme("y ~ time", table, random="~ time | id"),
+        mb.most("y ~ yprev + time", table, subject="id", time="time", family="gaussian", loading="step"),
+    ):
+        assert_verdict(fit, "match", "r_stopped_short", "r_failed")
+
+
+@needs_r
+@pytest.mark.parametrize("seed", range(2, 8))
+def test_boundary_fits_are_confirmed(seed):
+    fit = mb.lme("y ~ time", no_slope_variance(seed), random="~ time | id")
+    assert_verdict(fit, "match", "r_stopped_short", "r_failed")
+
+
+@needs_r
+def test_confounded_parameters_are_named():
+    check = assert_verdict(cases()["orthodont-lme-compsymm-confounded"].fit(), "unidentified")
+    assert "Subject: sd((Intercept)), Rho, sigma" in check.notes[0]
+    assert "fitted covariance" in set(check.table["quantity"])
+
+
+@needs_r
+def test_a_series_too_long_for_nlme():
+    from scipy.signal import lfilter
+
+    y = lfilter([1], [1, -0.6], np.random.default_rng(1).normal(size=46_341))
+    check = assert_verdict(mb.gls("y ~ 1", {"y": y}, correlation=mb.corAR1()), "r_failed")
+    assert "too large" in check.reason
+
+
+def test_a_users_own_structure_is_unknown_to_r():
+    class corFloorExp(mb.corFloorExp):
+        pass
+
+    fit = mb.gls("y ~ time", study(), correlation=corFloorExp(form="~ time | id"))
+    for action in (mb.validate, type(fit).to_r):
+        with pytest.raises(mb.SpecError, match="R has no counterpart of your structure corFloorExp"):
+            action(fit)
+
+
+def test_only_a_fit_can_be_validated():
+    with pytest.raises(mb.SpecError, match="Expected a fitted model"):
+        mb.validate("y ~ x")
