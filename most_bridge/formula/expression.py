@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from most_bridge.errors import FormulaError
+
 BINARY_PRECEDENCE = {
     "~": 1,
     **dict.fromkeys(("|", "||"), 2),
@@ -125,6 +127,8 @@ class Name(Expression):
     __slots__ = ("_text", "name")
 
     def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise FormulaError(f'A column is given by its name as text, such as "id", not by {name!r:.60}.')
         self.name = name
         self._text = quote_name(name)
 
