@@ -51,7 +51,7 @@ def label(value: Any) -> str:
 class Factor:
     """`codes` index `levels` (labels) and `values` (what the caller's table held); -1 is missing."""
 
-    __slots__ = ("_levels", "codes", "contrast", "kind", "ordered", "values")
+    __slots__ = ("_levels", "codes", "contrast", "dropped", "kind", "ordered", "values")
 
     def __init__(
         self,
@@ -60,12 +60,14 @@ class Factor:
         ordered: bool = False,
         values: np.ndarray | None = None,
         kind: Kind = "factor",
+        dropped: tuple[str, ...] = (),
     ) -> None:
         self.codes = np.asarray(codes, dtype=np.intp)
         self._levels = None if levels is None else tuple(levels)
         self.values = np.array(self._levels, dtype=object) if values is None else values
         self.ordered = ordered
         self.kind = kind
+        self.dropped = dropped  # a few values of a text column that only rows now gone held, for messages
         self.contrast: Any = None  # set by C() in a formula
 
     @classmethod
@@ -111,7 +113,7 @@ class Factor:
 
     def with_codes(self, codes: np.ndarray) -> "Factor":
         """Other rows on the same levels."""
-        return Factor(codes, self._levels, self.ordered, self.values, self.kind)
+        return Factor(codes, self._levels, self.ordered, self.values, self.kind, self.dropped)
 
     def declared(self, ordered: bool) -> "Factor":
         """The levels in use, as a factor that the caller asked for."""
@@ -123,7 +125,10 @@ class Factor:
         recode = np.full(len(self.values) + 1, -1)
         recode[positions] = np.arange(len(positions))
         levels = None if self._levels is None else [self._levels[at] for at in positions.tolist()]
-        return Factor(recode[self.codes], levels, self.ordered, self.values[positions], self.kind)
+        dropped = self.dropped
+        if self.kind == "text":
+            dropped = (*dropped, *self.values[recode[:-1] < 0][-3:])[-9:]  # words sort after numbers
+        return Factor(recode[self.codes], levels, self.ordered, self.values[positions], self.kind, dropped)
 
     def drop_unused(self) -> "Factor":
         """A logical keeps both its levels, as in R."""

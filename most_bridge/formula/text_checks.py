@@ -27,16 +27,20 @@ def check_text(name: str, factor: Factor) -> None:
     check_spelling(name, factor)
 
 
+def _is_number_or_date(text: str) -> bool:
+    return bool(_looks_like_number(text) or looks_like_date(text))
+
+
 def check_not_numbers(name: str, factor: Factor) -> None:
     levels = factor.levels
-    numeric = [bool(_looks_like_number(level) or looks_like_date(level)) for level in levels]
+    numeric = list(map(_is_number_or_date, levels))
     if not any(numeric):
         return
     counts = np.bincount(factor.codes + 1, minlength=len(levels) + 1)[1:]
     words = [not number and level.strip().casefold() not in MISSING_MARKS for level, number in zip(levels, numeric)]
     if counts[numeric].sum() <= counts[words].sum() and sum(numeric) <= max(10, sum(words)):
         return
-    strays = [level for level, number in zip(levels, numeric) if not number]
+    strays = [level for level in (*levels, *factor.dropped) if not _is_number_or_date(level)]
     odd = [level for level, number in zip(levels, numeric) if number and not is_number(level)]
     are_dates = bool(odd and looks_like_date(odd[0]))
     if strays:
@@ -50,7 +54,7 @@ def check_not_numbers(name: str, factor: Factor) -> None:
         )
     else:
         problem = (
-            f"holds numbers as text, such as {levels[0]!r}. In a file, remove any row of units and points that mark "
+            f"holds numbers as text, such as {levels[0]!r}. In a file, remove any points that mark "
             f"thousands; in a table, convert the column or write as.numeric({quote_name(name)})"
         )
     raise DataError(f"Column {name!r} {problem}. {_way_out(name, 'If it is meant as categories')}")

@@ -126,6 +126,11 @@ def test_a_stray_cell_in_the_outcome_is_named():
         Frame({"y": ["1", "2", "lost"]}).numeric("y")
 
 
+def test_a_stray_cell_is_named_even_if_its_row_is_dropped():
+    with pytest.raises(DataError, match="also holds 'kg'"):
+        Frame({"y": ["kg", "1", "2"]}).take([1, 2]).numeric("y")
+
+
 def test_strata_are_checked_for_spelling():
     with pytest.raises(DataError, match="'placebo' and 'Placebo'"):
         Frame({"tx": ["Placebo", "placebo"]}).factor("tx", strict=True)
