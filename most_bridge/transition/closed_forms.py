@@ -71,6 +71,19 @@ def implied(
     return Implied(pd.DataFrame(columns, index), *matrices)
 
 
+def implied_by_fit(fit: Any, times: Any = None, *, baseline: str = "fresh", at: Any = None) -> Implied:
+    """The same for a linear `most` fit, by default at the visits that its subjects share.
+
+    Where the lag effect or the loading depends on a covariate, `at` gives its value, or one value for each visit.
+    """
+    from most_bridge.transition.closed_forms_of_fit import lag_effect_and_loading
+
+    visits, phi, loading = lag_effect_and_loading(fit, times, at)
+    sigma_u = float(abs(loading[0]) or np.abs(loading).max())
+    w = loading / np.copysign(sigma_u, loading[0]) if sigma_u else loading
+    return implied(visits, phi=phi, w=w, sigma_u=sigma_u, sigma=fit.sigma, baseline=baseline)
+
+
 def floor_from_ratio(r: float, phi: float) -> float:
     """The floor `k` that a flat loading with `r = sigma_u^2 / sigma^2` gives, beside a constant lag effect `phi`."""
     r = one_number(r, "r")
