@@ -35,6 +35,7 @@ class Optimum:
     converged: bool
     evaluations: int
     message: str = ""
+    measured: bool = False  # `curvature` is a difference Hessian at `x` itself
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def settle(objective: Objective, optimum: Optimum, index: int, edge: float) -> O
     with np.errstate(all="ignore"):
         value, gradient = objective(x)
     if value <= optimum.value + 10 * TOLERANCE + _noise(value) and np.isfinite(value):
-        return replace(optimum, x=x, value=value, gradient=gradient)
+        return replace(optimum, x=x, value=value, gradient=gradient, measured=False)
     return optimum
 
 
@@ -119,6 +120,7 @@ class _Search:
     def __init__(self, objective: Objective, start: Array, box: Box) -> None:
         self.objective, self.box = objective, box
         self.evaluations = 0
+        self.measured_at: Array | None = None
         self.curvature: Array | None = None
         self.x = box.clip(np.asarray(start, dtype=float))
         with np.errstate(all="ignore"):
@@ -130,12 +132,15 @@ class _Search:
         return (value if np.isfinite(value + gradient.sum()) else np.inf), gradient
 
     def result(self, converged: bool, message: str = "") -> Optimum:
-        return Optimum(self.x, self.value, self.gradient, self.curvature, converged, self.evaluations, message)
+        measured = self.measured_at is self.x
+        return Optimum(
+            self.x, self.value, self.gradient, self.curvature, converged, self.evaluations, message, measured
+        )
 
     def run_newton(self, newton: NewtonStep, tolerance: float, max_iterations: int) -> Optimum:
         for _ in range(max_iterations):
             direction = self.feasible_direction(lambda free: newton(self.x, self.gradient, free))
-            decrement = -self.gradient @ direction
+            decrement = -float(self.gradient @ direction)
             if abs(decrement) < tolerance:
                 return self.result(True)
             if not (decrement > 0 and self.advance(direction)):
@@ -155,7 +160,7 @@ class _Search:
             self.curvature = curvature
         for _ in range(max_iterations):
             direction = self.feasible_direction(self.model_step)
-            decrement = -self.gradient @ direction
+            decrement = -float(self.gradient @ direction)
             if decrement < tolerance:
                 if not confirm:
                     return self.result(True)
@@ -185,7 +190,7 @@ class _Search:
 
     def measure(self) -> Array:
         """Forward differences of the gradient."""
-        hessian = np.eye(len(self.x))
+        hessian, self.measured_at = np.eye(len(self.x)), self.x
         movable = self.box.lower < self.box.upper
         for index in np.flatnonzero(movable):
             size = 1e-6 * max(1.0, abs(self.x[index]))

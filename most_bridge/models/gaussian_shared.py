@@ -9,7 +9,7 @@ import pandas as pd
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import require_choice
 from most_bridge.formula import Factor, Frame
-from most_bridge.inference.optimise import Box, Objective
+from most_bridge.inference.optimise import Box, Objective, Optimum
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface
 from most_bridge.likelihood.gaussian.regression import Regression
@@ -22,6 +22,26 @@ def residual_type(name: Any) -> str:
     """R's name for a type of residual."""
     require_choice("type", name, ("response", "pearson", "normalized", *_RESIDUAL_SPELLINGS))
     return _RESIDUAL_SPELLINGS.get(name, name)
+
+
+def hessian_with_sigma(optimum: Optimum, objective: Objective, x: Array) -> Array | None:
+    """The Hessian at `x`, which is the optimum followed by log sigma, from the optimiser's own with sigma profiled out.
+
+    That costs one evaluation. None where the optimiser's forward differences are not accurate enough.
+    """
+    profiled = optimum.curvature
+    if profiled is None or not optimum.measured or len(x) == len(optimum.x) or not (profiled.diagonal() > 1).all():
+        return None
+    scale = profiled.diagonal() ** -0.5
+    if np.linalg.eigvalsh(profiled * scale * scale[:, None])[0] < 0.01:
+        return None
+    stepped = x.copy()
+    stepped[-1] += 0.5
+    # The gradient is linear in 1 / sigma^2, so a step of any size gives the derivative exactly.
+    column = (objective(stepped)[1] - np.append(optimum.gradient, 0.0)) * (2 / -np.expm1(-1.0))
+    hessian = np.outer(column, column / column[-1])
+    hessian[:-1, :-1] += profiled
+    return hessian
 
 
 class HeldCoefficient:

@@ -13,7 +13,7 @@ from most_bridge.inference.optimise import Box
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.models.fit import Key, Parameters
-from most_bridge.models.gaussian_shared import HeldCoefficient
+from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma
 from most_bridge.models.linear_problem import LinearProblem
 from most_bridge.models.linear_rows import RowResults
 from most_bridge.structures.parameters import LOG
@@ -124,7 +124,8 @@ class LinearFit(RowResults):
         extra = len(self.x) - self.objective.size
         pinned = np.append(self.solution.pinned, np.zeros(extra, dtype=bool))
         box = Box.join(self.objective.box, extra)
-        return Surface(self.objective, self.x, box, self.objective.natural, self._others.links, pinned)
+        hessian = hessian_with_sigma(self.optimum, self.objective, self.x)
+        return Surface(self.objective, self.x, box, self.objective.natural, self._others.links, pinned, hessian)
 
     @property
     def _others_uncertainty(self) -> Uncertainty:

@@ -17,7 +17,7 @@ from most_bridge.likelihood.gaussian.engine import GaussianLikelihood
 from most_bridge.likelihood.gaussian.loaded import LagTie, LoadedObjective
 from most_bridge.likelihood.gaussian.regression import Regression
 from most_bridge.models.fit import Key, Parameters
-from most_bridge.models.gaussian_shared import HeldCoefficient
+from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma
 from most_bridge.models.linear_most_rows import LinearMostRows
 from most_bridge.models.most import MostSpec, bind_loading
 from most_bridge.structures.loading import TiedLoading
@@ -152,7 +152,8 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
     @cached_property
     def surface(self) -> Surface:
         box, pinned = Box.join(self.objective.box, 1), np.append(self._pinned, False)
-        return Surface(self.objective, self.x, box, self.objective.natural, self._others.links, pinned)
+        hessian = hessian_with_sigma(self.optimum, self.objective, self.x)
+        return Surface(self.objective, self.x, box, self.objective.natural, self._others.links, pinned, hessian)
 
     @property
     def _others_uncertainty(self) -> Uncertainty:

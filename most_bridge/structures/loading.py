@@ -108,8 +108,8 @@ class KnownLoading(Loading):
 class StepLoading(Loading):
     """1 at a subject's first follow-up, then `w_inf`."""
 
-    names = ("sigma_u", "w_inf", "s1", "s_inf")
-    links = (LOG, IDENTITY, LOG, IDENTITY)
+    names: tuple[str, ...] = ("sigma_u", "w_inf", "s1", "s_inf")
+    links: tuple[Link, ...] = (LOG, IDENTITY, LOG, IDENTITY)
 
     def __init__(self, elapsed: Array) -> None:
         super().__init__(np.column_stack([elapsed == 0, elapsed > 0]).astype(float))

@@ -20,8 +20,9 @@ from most_bridge.likelihood.gaussian.choice import solver_class
 from most_bridge.likelihood.gaussian.compress import compressed, uncompressed
 from most_bridge.likelihood.gaussian.effects import Elimination, Nesting
 from most_bridge.likelihood.gaussian.layout import Layout
+from most_bridge.likelihood.gaussian.prefix import PrefixSolver, are_prefixes
 from most_bridge.likelihood.gaussian.regression import Regression
-from most_bridge.likelihood.gaussian.solvers import Factorisation
+from most_bridge.likelihood.gaussian.solvers import DenseSolver, Factorisation
 from most_bridge.structures.correlation import BoundCorrelation
 
 LONGEST_DENSE_SERIES = 5_000
@@ -87,13 +88,16 @@ class GaussianLikelihood:
         else:
             blocks = uncompressed(regression.standard, starts)
         solver = None if correlation is None else solver_class(correlation)
-        dense = solver is not None and solver.dense
-        if dense:
+        if correlation is not None and solver is not None and solver.dense:
             remedy = "Group the rows more finely, or use corAR1 or corCAR1, which take series of any length."
-            refuse_past(LONGEST_DENSE_SERIES, blocks.sizes.max(), "The length of the longest series", remedy)
-            refuse_past(MOST_DENSE_CELLS, (blocks.sizes**2).sum(), "The number of correlations to store", remedy)
+            refuse_past(LONGEST_DENSE_SERIES, int(blocks.sizes.max()), "The length of the longest series", remedy)
+            schedule = correlation.schedule
+            if solver is DenseSolver and are_prefixes(schedule.coordinates, schedule.starts, schedule.sizes):
+                solver = PrefixSolver
+            else:
+                refuse_past(MOST_DENSE_CELLS, int((blocks.sizes**2).sum()), "The number of correlations", remedy)
 
-        self.layout = Layout(blocks.starts, blocks.sizes, blocks.weights, dense)
+        self.layout = Layout(blocks.starts, blocks.sizes, blocks.weights, solver is not None and solver.dense)
         self.source, self.weights = blocks.source, blocks.weights[self.layout.order]
         self.data: list[Array] = []
         self.solvers = []

@@ -124,7 +124,11 @@ class LinearObjective:
 
     def working(self, natural: Array) -> Array:
         """The inverse of `natural`."""
-        structures = [*self.random, *([] if self.correlation is None else [self.correlation]), *self.variance]
+        structures: list[Any] = [
+            *self.random,
+            *([] if self.correlation is None else [self.correlation]),
+            *self.variance,
+        ]
         pieces = np.split(natural[:-1], list(accumulate(len(structure.names) for structure in structures)))
         x = np.zeros(self.size + (self.sigma is None))
         if self.correlation is not None:

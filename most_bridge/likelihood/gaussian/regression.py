@@ -73,6 +73,8 @@ def _triangle(table: Array) -> Array:
 def _collinearity(root: Array, column: int, names: Sequence[str]) -> str:
     lengths = np.linalg.norm(root, axis=0)
     weights = np.linalg.solve(root[:column, :column], root[:column, column]) * lengths[:column]
-    partners = [names[at] for at in np.flatnonzero(np.abs(weights) > 1e-6 * lengths[column])] if lengths[column] else []
+    partners = (
+        [names[int(at)] for at in np.flatnonzero(np.abs(weights) > 1e-6 * lengths[column])] if lengths[column] else []
+    )
     relation = f"a combination of {', '.join(partners[:6])}" if partners else "constant"
     return f"The design's column {names[column]} is {relation}, so its coefficient has no estimate. Remove the term."
