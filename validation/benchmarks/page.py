@@ -1,0 +1,86 @@
+"""docs/benchmarks.md and its chart."""
+
+import io
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from most_bridge.bridge import call
+from most_bridge.files import write_atomically
+from most_bridge.report.style import COLOURS, MUTED, panels
+from validation.benchmarks.measure import Memory, Speed, duration, times
+
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+METHOD = """\
+# Benchmarks
+
+`./run benchmarks` writes this page, in about 20 minutes. `./run benchmarks linear` runs one module of
+`validation/benchmarks/`, or the workloads whose name holds a word.
+
+Each figure is a ratio to the fastest peer in the same run, on the same table. A time is the whole call, from the
+table to the standard errors, with nothing kept from an earlier fit. It is the median of repeated calls after a
+warm-up; a call of several seconds is timed once. R is timed inside R, without the transfer of the data. Answers,
+usually log-likelihoods, are checked to be equal. nlme has no `corFloorExp` or transition model, so there its time is
+that of nlme running the R code in `r_reference/`.
+
+{machine}
+
+![Each workload's speed as a multiple of the fastest peer's](images/benchmarks.png)
+"""
+
+
+def write_page(speeds: list[Speed], memories: list[Memory]) -> None:
+    lines = [METHOD.format(machine=_machine()), "## Speed", ""]
+    lines += ["| workload | ours | fastest peer | ratio | required | goal |", "| --- | --: | --- | --: | --: | --: |"]
+    for speed in speeds:
+        workload, peer = speed.workload, _entry(speed, speed.peer)
+        ratio = times(speed.ratio) if speed.ok else f"**{times(speed.ratio)}, missed**"
+        goal = f"{workload.goal:,g}x" if workload.goal else ""
+        lines.append(f"| {workload.name} | {duration(speed.ours)} | {peer} | {ratio} | {workload.must:g}x | {goal} |")
+    lost = [speed.workload.name for speed in speeds if min(speed.others.values()) < speed.ours]
+    lines += ["", f"Workloads where another program is faster: {'; '.join(lost) or 'none'}.", ""]
+    lines += [f"- {speed.workload.name}: {speed.workload.note}" for speed in speeds if speed.workload.note]
+    lines += ["", "## Other programs", "", "| workload | program | ratio |", "| --- | --- | --: |"]
+    for speed in speeds:
+        for name in (name for name in speed.others if name != speed.peer):
+            lines.append(
+                f"| {speed.workload.name} | {_entry(speed, name)} | {times(speed.others[name] / speed.ours)} |"
+            )
+    lines += ["", "## Memory", "", "The peak of a fresh process that imports the library, makes the table and fits it."]
+    lines += ["", "| workload | peak | limit | time |", "| --- | --: | --: | --: |"]
+    for memory in memories:
+        limit = memory.limit
+        lines.append(
+            f"| {limit.name} | {memory.gigabytes:.2f} GB | {limit.gigabytes:g} GB | {duration(memory.seconds)} |"
+        )
+    write_atomically(DOCS / "images" / "benchmarks.png", _chart(speeds))
+    write_atomically(DOCS / "benchmarks.md", "\n".join(lines) + "\n")
+
+
+def _entry(speed: Speed, name: str) -> str:
+    differs = "" if speed.agrees(name) else f" (its answer differs by {speed.differences[name]:.2g})"
+    return f"{name}, {duration(speed.others[name])}{differs}"
+
+
+def _machine() -> str:
+    processor = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip("\t :")
+    r = call("package_versions", packages=["nlme", "rms", "ordinal", "glmmTMB", "mmrm"])
+    python = {"Python": platform.python_version()} | {name: version(name) for name in ("numpy", "scipy", "pandas")}
+    versions = ", ".join(f"{name} {number}" for name, number in (python | r).items())
+    return f"Measured on {os.cpu_count()} cores of an {processor} under Linux, with one BLAS thread: {versions}."
+
+
+def _chart(speeds: list[Speed]) -> bytes:
+    figure, (axes,) = panels(size=(9, 0.27 * len(speeds) + 1))
+    places, ratios = range(len(speeds)), [speed.ratio for speed in speeds]
+    axes.bar_label(axes.barh(places, ratios, color=COLOURS[0], height=0.7), map(times, ratios), padding=3, fontsize=8)
+    axes.plot([speed.workload.must for speed in speeds], places, "|", color=COLOURS[4], mew=2, ms=11, label="required")
+    axes.axvline(1, color=MUTED)
+    axes.set_yticks(places, [speed.workload.name for speed in speeds], fontsize=8)
+    axes.set(xscale="log", xlim=(0.5, 3 * max(ratios)), ylim=(len(speeds) - 0.4, -0.6))
+    axes.set_xlabel("times as fast as the fastest peer")
+    axes.legend(loc="lower right")
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=100)
+    return image.getvalue()
