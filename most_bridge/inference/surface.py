@@ -8,7 +8,7 @@ import numpy as np
 
 from most_bridge.arrays import Array, Mask
 from most_bridge.inference.optimise import Box, Objective
-from most_bridge.structures.parameters import Link
+from most_bridge.structures.parameters import FAR, Link
 
 # A direction is flat when its curvature is this small beside that of its coordinates, ...
 CONFOUNDED = 1e-7
@@ -98,13 +98,31 @@ class Surface:
         return root @ root.T
 
     def linked(self, x: Array) -> Array:
+        """The reported parameters on their link scales: what each `Link` does, for all at once."""
+        lower, upper = self._ends
         with np.errstate(all="ignore"):
-            return np.array([link(value) for link, value in zip(self.links, self.natural(x))], dtype=float)
+            values = self.natural(x)
+            above = np.where(lower > -np.inf, np.log(values - lower), values)
+            return np.where(upper < np.inf, above - np.log(upper - values), above)
+
+    @cached_property
+    def _ends(self) -> Array:
+        return np.array([(link.lower, link.upper) for link in self.links]).reshape(-1, 2).T
 
     @cached_property
     def jacobian(self) -> Array:
         """The derivatives of the reported parameters, on their link scales, with respect to `x`."""
         return self.differences(self.linked, len(self.links))
+
+    def _run_out(self) -> Mask:
+        """The parameters that follow a coordinate which has run to the open end of its range."""
+        run_out = np.zeros(len(self.links), dtype=bool)
+        for index in np.flatnonzero(self.box.touches(self.x) & (np.abs(self.x) >= FAR)):
+            inward = self.x.copy()
+            inward[index] -= np.sign(inward[index])
+            with np.errstate(invalid="ignore"):
+                run_out |= np.abs(self.linked(inward) - self.linked(self.x)) > 0.5
+        return run_out
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -112,7 +130,7 @@ class Surface:
         finite = np.isfinite(self.linked(self.x)) & np.isfinite(self.jacobian).all(axis=1)
         jacobian = np.where(finite[:, None], self.jacobian, 0)
         size = np.linalg.norm(jacobian, axis=1)
-        boundary = size == 0
+        boundary = (size == 0) | self._run_out()
         unidentified = ~boundary & (np.linalg.norm(jacobian @ flat, axis=1) > 1e-3 * size)
         se = np.linalg.norm(jacobian @ root, axis=1)
         return Uncertainty(np.where(boundary | unidentified, np.nan, se), boundary, unidentified)

@@ -73,6 +73,10 @@ class Fit:
         """Profile limits at this normal quantile, or None where the Wald limits stand."""
         raise NotImplementedError
 
+    def _exact_limits(self, level: float) -> dict[Key, tuple[float, float]]:
+        """Limits from an exact distribution, which replace the Wald limits."""
+        return {}
+
     @property
     def _model_notes(self) -> list[str]:
         return []
@@ -222,6 +226,8 @@ class Fit:
             with np.errstate(invalid="ignore"):
                 row[:] = link.inverse(link(value) + normal * error * np.array([-1.0, 0.0, 1.0]))
             row[1] = value
+        for key, exact in self._exact_limits(level).items():
+            limits[len(params) + others.keys.index(key), [0, 2]] = exact
         wanted = self._rows_of(components)
         if method == "profile":
             skipped = {*self.held, *self.unidentified}

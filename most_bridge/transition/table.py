@@ -130,14 +130,15 @@ def transitions(data: Any, *, y: str, subject: str, time: str, absorbing: Any = 
     table = (data if isinstance(data, pd.DataFrame) else source.to_pandas()).iloc[built.rows[order]].copy()
     for name in added:
         table[name] = added[name].array
+        if name in (LAG, "y0") and table[y].dtype.kind in "iu":
+            table[name] = table[name].astype(table[y].dtype)
     table.attrs["notes"] = list(built.notes)
     return table
 
 
 def absorbing_states(absorbing: Any) -> tuple[Any, ...]:
-    states = (
-        () if absorbing is None else [absorbing] if isinstance(absorbing, str) or np.isscalar(absorbing) else absorbing
-    )
+    several = isinstance(absorbing, Iterable) and not isinstance(absorbing, str)
+    states = absorbing if several else () if absorbing is None else [absorbing]
     return tuple(state.item() if isinstance(state, np.generic) else state for state in states)
 
 

@@ -9,6 +9,7 @@ All of it is on the standard scale of `Regression`.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -108,12 +109,16 @@ class GaussianLikelihood:
             if solver is not None and correlation is not None:
                 self.solvers.append(solver(correlation, batch, correlation.schedule.coordinates[rows]))
         self.nestings = _nestings(groups, is_block, self.layout.order)
-        self._plain: tuple[Array, Array] | None = None
 
     @property
     def rows(self) -> Indices:
         """For each cell, the row of the table whose covariance it has."""
         return self.layout.rows if self.source is None else self.source[self.layout.rows]
+
+    @cached_property
+    def plain_products(self) -> tuple[Array, Array]:
+        """With independent errors of equal variance: `Z' [Z X y]` for each block, and `[X y]' [X y]`."""
+        return self._cross_products(self.data, [], None)
 
     def factorisations(self, point: Point) -> list[Factorisation]:
         return [solver.factor(point.correlation, point.repair) for solver in self.solvers]
@@ -122,12 +127,10 @@ class GaussianLikelihood:
         """Raises LinAlgError where the covariance is not positive definite."""
         data, factorisations = self._scaled_data(point), self.factorisations(point)
         plain = not factorisations and point.log_sd is None
-        if plain and self._plain is None:
-            self._plain = self._cross_products(self.data, [], None)
-        if plain and self._plain is not None:
-            cross, gram = self._plain if point.loading is None else self._cross_products(data, [], self._plain[1])
+        if plain and point.loading is None:
+            cross, gram = self.plain_products
         else:
-            cross, gram = self._cross_products(data, factorisations, None)
+            cross, gram = self._cross_products(data, factorisations, self.plain_products[1] if plain else None)
         log_determinant = sum(each.log_determinant for each in factorisations)
         elimination = None
         if self.random:
