@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 DATA, FAILED = COLOURS[:2]
 MOST_TICKS = 7
+COLUMNS = 5
 
 
 def plot_diagnosis(diagnosis: "Diagnosis", kind: str) -> Plot:
@@ -22,12 +23,16 @@ def plot_diagnosis(diagnosis: "Diagnosis", kind: str) -> Plot:
         figure, axes = panels(2, size=(4.6, 4.0))
         _correlations(axes, diagnosis)
     elif kind == "statistics":
-        figure, axes = panels(count, size=(3.6, 1.9))
+        figure, axes = panels(count, COLUMNS, size=(2.6, 1.7))
         _statistics(axes, diagnosis)
     else:
-        figure, axes = panels(3 + count, size=(4.0, 2.1))
-        grid = axes[0].get_gridspec()
-        grid.set_height_ratios([2.4] + [1] * (grid.nrows - 1))
+        rows = -(-count // COLUMNS)
+        figure, axes = panels(3 + count)
+        figure.set_size_inches(13, 4.2 + 1.6 * rows)
+        halves = figure.add_gridspec(2, 1, height_ratios=[3.6, 1.3 * rows])
+        cells = [*halves[0].subgridspec(1, 3), *halves[1].subgridspec(rows, COLUMNS)]
+        for panel, cell in zip(axes, cells):
+            panel.set_subplotspec(cell)
         _variogram(axes[0], diagnosis)
         _correlations(axes[1:3], diagnosis)
         _statistics(axes[3:], diagnosis)
@@ -70,10 +75,11 @@ def _statistics(axes: Any, diagnosis: "Diagnosis") -> None:
         reach = row["upper"] - row["lower"]
         shown = np.clip(values, row["lower"] - reach, row["upper"] + reach)
         span = (shown.min(), shown.max()) if reach > 1e-9 * abs(row["median"]) else None
-        panel.hist(shown if span else np.full(len(shown), row["median"]), 24, span, color=MUTED, alpha=0.6)
+        panel.hist(shown if span else np.full(len(shown), row["median"]), 24, range=span, color=MUTED, alpha=0.6)
         colour = FAILED if row["p_adjusted"] <= diagnosis.alpha else DATA
         panel.axvline(row["observed"], color=colour, linewidth=2)
-        panel.set_title(f"{name}: adjusted p = {row['p_adjusted']:.2g}", fontsize=10, color=colour)
+        panel.set_title(f"{name}: p = {row['p_adjusted']:.2g}", fontsize=10, color=colour)
         panel.set_yticks([])
-        panel.locator_params(axis="x", nbins=5)
+        panel.locator_params(axis="x", nbins=4)
         panel.spines["left"].set_visible(False)
+    axes[0].figure.supxlabel("Bars: replicates. Line: data. Each p allows for the number of statistics.", fontsize=10)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import ConvergenceError, DataError, SpecError, require_choice
-from most_bridge.formula import Design
+from most_bridge.formula import Design, Factor
 from most_bridge.inference.replicates import check_count, one_blas_thread, run_replicates
 from most_bridge.transition.diagnosis_advice import advise
 from most_bridge.transition.diagnosis_placing import place
@@ -96,7 +96,8 @@ class Replicate:
         design = Design.fit(mean_formula(fit.spec, fit.transitions), fit.transitions.frame)[0]
         self.mean = Mean(design.matrix(simulator.frame.take(self.cells)))
         residuals, rows = self.residuals(simulator.real)
-        self.measurer = Measurer(self.subjects, self.times, rows)
+        baselines = simulator.baseline.codes if isinstance(simulator.baseline, Factor) else simulator.baseline
+        self.measurer = Measurer(self.subjects, self.times, rows, score(baselines, scores, None))
         self.floor: Floor | None = None
         self.floor, self.observed = self.measure(residuals, rows)
         self.names = [name for name, value in self.observed.statistics.items() if np.isfinite(value)]

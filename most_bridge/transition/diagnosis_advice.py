@@ -2,56 +2,61 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from most_bridge.formula import Name
-from most_bridge.formula.terms import Terms
+from most_bridge.formula import Formula, Name
+from most_bridge.transition.diagnosis_placing import FRAGILE
 from most_bridge.transition.diagnosis_statistics import MEANINGS
+from most_bridge.transition.target import split_terms
 
 # Almost any fault moves the correlations, so they count for this much beside a statistic aimed at one fault.
 INDIRECT = 0.5
-MIDDLE, LONG = ("middle_lag_early", "middle_lag_late"), ("long_lag_early", "long_lag_late")
+# k, a and b can lie any distance out where the data determine them poorly.
+MOST_FRAGILE_EVIDENCE = 8.0
+
+
+class _Clue(NamedTuple):
+    statistic: str
+    remedy: str
+    aimed: bool
+    failed: bool
+    strength: float
 
 
 def advise(fit: Any, table: pd.DataFrame, alpha: float) -> dict[str, str]:
-    """Each remedy that a failed statistic points to, with its advice, the best supported first."""
-    failed = table[table["p_adjusted"] <= alpha]
-    evidence: dict[str, dict[str, float]] = {}
-    for name, z in failed["z"].items():
-        remedy, weight = _points_to(str(name), z, fit.spec.loading)
-        # k, a and b can lie any distance out where the data determine them poorly.
-        evidence.setdefault(remedy, {})[str(name)] = weight * min(abs(z), 8.0 if name in ("k", "a", "b") else np.inf)
-    # The aimed statistics rank the remedies even when they have not failed by themselves.
-    aimed = {remedy: table["z"].get(name, 0.0) for remedy, name in AIMED.items()}
-    aimed["lag_by_time"] = abs(aimed["lag_by_time"])
-    strength = {remedy: max(*found.values(), aimed.get(remedy, 0.0)) for remedy, found in evidence.items()}
-    model = _Model(fit)
-    return {
-        remedy: f"{WORDS[remedy](model)} {_evidence(table, max(evidence[remedy], key=evidence[remedy].__getitem__))}"
-        for remedy in sorted(strength, key=lambda remedy: -strength[remedy])
-    }
+    """Each remedy that the table points to, with its advice, the best supported first. Empty if nothing failed."""
+    clues = []
+    for name, row in table[table["p_value"] <= alpha].iterrows():
+        remedy, aimed = _points_to(str(name), row["z"] > 0, fit.spec.loading)
+        distance = min(abs(row["z"]), MOST_FRAGILE_EVIDENCE if name in FRAGILE else np.inf)
+        clues.append(_Clue(str(name), remedy, aimed, row["p_adjusted"] <= alpha, distance * (1 if aimed else INDIRECT)))
+    if not any(clue.failed for clue in clues):
+        return {}
+    # A failed statistic that names a fault explains the correlations. Failing that, one that nearly failed may.
+    chosen = [clue for clue in clues if clue.aimed and clue.failed]
+    chosen = chosen or [clue for clue in clues if clue.aimed or clue.failed]
+    model, advice = _Model(fit), dict[str, str]()
+    for clue in sorted(chosen, key=lambda clue: -clue.strength):
+        advice.setdefault(clue.remedy, f"{WORDS[clue.remedy](model)} {_evidence(table, clue.statistic)}")
+    return advice
 
 
-AIMED = {"lag_by_time": "lag_by_time", "window": "second_lag", "volatility": "volatility_spread"}
-
-
-def _points_to(name: str, z: float, loading: str) -> tuple[str, float]:
-    if name == "lag_by_time":
-        return "lag_by_time", 1.0
+def _points_to(name: str, above: bool, loading: str) -> tuple[str, bool]:
+    """The remedy that a statistic suggests when it is above or below its replicates, and whether it is aimed at it."""
+    if name in ("lag_by_time", "baseline"):
+        return name, True
     if name in ("second_lag", "volatility_spread"):
-        return ("window" if name == "second_lag" else "volatility", 1.0) if z > 0 else ("terms", INDIRECT)
-    if name == "k" or name in LONG:
+        return ("window" if name == "second_lag" else "volatility", True) if above else ("terms", False)
+    if name == "k" or name.startswith("long"):
         if loading == "none":
-            return ("loading", 1.0) if z > 0 else ("terms", INDIRECT)
+            return ("loading", True) if above else ("terms", False)
         if loading != "decay":
-            return "loading", INDIRECT
-        return ("volatility" if name == "k" else "window"), INDIRECT
-    if name == "a" or name in MIDDLE:
-        return "window", INDIRECT
-    return "lag_by_time", INDIRECT
+            return "loading", False
+        return "volatility" if name == "k" else "window", False
+    return "window" if name == "a" or name.startswith("middle") else "lag_by_time", False
 
 
 def _evidence(table: pd.DataFrame, name: str) -> str:
@@ -66,13 +71,9 @@ class _Model:
     """The user's names as source code, and what the fitted formula already does with the lag."""
 
     def __init__(self, fit: Any) -> None:
-        from most_bridge.formula import Formula
-
         self.spec, transitions = fit.spec, fit.transitions
         self.arguments, self.formula = self.spec.arguments(), Formula.parse(self.spec.formula)
-        terms = Terms(self.formula.rhs, self.formula.response)
-        members = [[terms.variables[at] for at in terms.members(term)] for term in range(len(terms.terms))]
-        lagged = [term for term in members if transitions.lag in transitions.frame.used(*term)]
+        lagged = split_terms(self.spec, transitions)[0]
         self.beside_lag = {name for term in lagged for part in term for name in part.variables}
         self.lag = next((term[0].code for term in lagged if len(term) == 1), Name(transitions.lag).code)
         self.time, self.has_lag = Name(self.spec.time).code, bool(lagged)
@@ -98,6 +99,8 @@ def _quoted(text: str) -> str:
 
 
 def _lag_by_time(model: _Model) -> str:
+    if not model.has_lag:
+        return f"The model has no lag, so it cannot make near visits more alike. Add one: {model.adding(model.lag)}."
     if model.beside_lag & {model.spec.time, "occasion"}:
         words = (
             "Persistence changes with time in a way that the lag-by-time term misses. Let it bend: "
@@ -113,8 +116,8 @@ def _lag_by_time(model: _Model) -> str:
 def _window(model: _Model) -> str:
     if "memory" in model.arguments:
         return (
-            "The window model does not reproduce how earlier states matter. Add the baseline, as in "
-            f"{model.adding('y0')}, or look for a slowly changing covariate that the model lacks."
+            "The window model does not reproduce how earlier states matter. Look for a slowly changing covariate that "
+            f"the model lacks, or for subjects who differ in persistence. {model.dynamics}"
         )
     return (
         "The outcome has a longer memory than one lag. Use the window model, which replaces the lag by a weighted mean "
@@ -128,6 +131,15 @@ def _volatility(model: _Model) -> str:
     return (
         "Subjects differ in volatility. Use the location-scale model, which gives each its own residual scale: "
         f'mb.most(..., volatility="subject"), or fit.update(volatility="subject"). {model.dynamics}'
+    )
+
+
+def _baseline(model: _Model) -> str:
+    if "y0" in model.formula.variables:
+        return f"The baseline's effect changes over follow-up. Let it: {model.adding(f'y0 * {model.time}')}."
+    return (
+        "The baseline says more about a subject than the lag passes on, as it does when the process began before the "
+        f"study. Add it as a covariate: {model.adding('y0')}."
     )
 
 
@@ -149,6 +161,7 @@ WORDS: dict[str, Callable[[_Model], str]] = {
     "lag_by_time": _lag_by_time,
     "window": _window,
     "volatility": _volatility,
+    "baseline": _baseline,
     "loading": _loading,
     "terms": _terms,
 }

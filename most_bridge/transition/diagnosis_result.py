@@ -19,7 +19,7 @@ class Diagnosis:
     """`table` places each statistic among the replicates; `p_adjusted` there allows for the number of statistics.
 
     `advice` is empty for an adequate fit. Otherwise it lists changes, the best supported first, and `remedies` names
-    each in a word: "lag_by_time", "window", "volatility", "loading" or "terms".
+    each in a word: "lag_by_time", "window", "volatility", "baseline", "loading" or "terms".
     """
 
     call: str

@@ -3,7 +3,6 @@
 Each is computed in the same way for the real study and for every replicate, so none needs a distribution of its own.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ MEANINGS = {
     **{name: "the {1} correlation at {0} lags".format(*name.split("_lag_")) for name in CORRELATIONS},
     "lag_by_time": "the change in the lag effect per standard deviation of time",
     "second_lag": "the direct dependence on the state before last",
+    "baseline": "the dependence on the baseline beyond that through the last two states",
     "volatility_spread": "the spread of subjects' variability",
 }
 
@@ -38,17 +38,19 @@ class Features(NamedTuple):
 class Measurer:
     """Knows the planned rows, sorted by subject and time. `seen` are those of the real study, which fix the bins."""
 
-    def __init__(self, subjects: Indices, times: Array, seen: Indices) -> None:
+    def __init__(self, subjects: Indices, times: Array, seen: Indices, baselines: Array) -> None:
         self.subjects, self.count = subjects, int(subjects.max()) + 1
+        self.baselines = ((baselines - baselines.mean()) / (baselines.std() if np.ptp(baselines) else np.inf))[subjects]
         sizes = np.bincount(subjects[seen])
-        self.bins, self.times = _bin_times(times, seen, int(np.quantile(sizes[sizes > 0], 0.75)))
+        self.bins, self.times = _bin_times(times, seen, int(np.quantile(sizes[sizes > 0], 0.95)))
         self.cells = subjects * len(self.times) + self.bins
         self.standard_time = (times - times[seen].mean()) / (times[seen].std() or 1.0)
         self.earlier, self.later = np.triu_indices(len(self.times), 1)
         shared = self._by_cell(seen, None)
         pairs = (shared.T @ shared)[self.earlier, self.later]
         self.classes = _lag_classes(self.earlier, self.later, pairs)
-        self.point, self.lags = _bin_lags(self.times[self.later] - self.times[self.earlier], pairs)
+        step = float(np.quantile(np.diff(self.times), 0.25))
+        self.point, self.lags = _bin_lags(self.times[self.later] - self.times[self.earlier], pairs, step)
         # A subject's earlier visits can stand in for its own level only where series are long enough.
         self.long_series = np.maximum(sizes - 3, 0).sum() > 0.3 * np.maximum(sizes - 1, 0).sum()
 
@@ -96,7 +98,7 @@ class _Series:
         self.place = np.arange(len(rows)) - self.first
         self.time = measurer.standard_time[rows]
 
-    @cached_property
+    @property
     def history(self) -> Array:
         """The mean of a subject's residuals before the last one, or 0 where there are none."""
         before = np.cumsum(self.residuals) - self.residuals
@@ -104,7 +106,9 @@ class _Series:
 
     def statistics(self) -> dict[str, float]:
         last, second = np.roll(self.residuals, 1), np.roll(self.residuals, 2)
-        columns = np.array([self.residuals, last, last * self.time, self.history, self.history * self.time, second])
+        baseline = self.measurer.baselines[self.rows] * self.residuals.std()
+        history, time = self.history, self.time
+        columns = np.array([self.residuals, last, last * time, history, history * time, second, baseline])
         deep = columns[:, self.place > 1]
         near = columns[:3, self.place == 1]
         deep_products = deep @ deep.T
@@ -119,6 +123,7 @@ class _Series:
         return {
             "lag_by_time": drift,
             "second_lag": memory if deep.shape[1] >= FEWEST_PAIRS else np.nan,
+            "baseline": _coefficient(deep_products, 6, [1, 5]) if deep.shape[1] >= FEWEST_PAIRS else np.nan,
             "volatility_spread": self._spread(np.abs(steps), self.rows[self.place > 0]),
         }
 
@@ -155,17 +160,15 @@ def _bin_times(times: Array, seen: Indices, visits: int) -> tuple[Indices, Array
     if len(distinct) > min(MOST_BINS, 2 * visits + 2):
         count = min(max(visits, 3), MOST_BINS)
         centres = np.quantile(times[seen], (np.arange(count) + 0.5) / count, method="nearest")
-        distinct = np.unique(centres)
+        distinct = np.unique(centres) if len(set(centres)) > 2 else np.linspace(distinct[0], distinct[-1], count)
     return np.searchsorted((distinct[1:] + distinct[:-1]) / 2, times), distinct
 
 
-def _bin_lags(lags: Array, pairs: Array) -> tuple[Indices, Array]:
+def _bin_lags(lags: Array, pairs: Array, step: float) -> tuple[Indices, Array]:
     """Each pair of bins' point of the variogram, and each point's lag. Pairs in no point go one past the last."""
     if not pairs.any():
         return np.zeros(len(lags), dtype=np.intp), np.zeros(0)
-    points = np.unique(np.round(lags / lags.max(), 9), return_inverse=True)[1]
-    if points.max() >= MOST_VARIOGRAM_POINTS:
-        points = np.round(lags / lags.max() * min(MOST_VARIOGRAM_POINTS, int(np.sqrt(2 * len(lags))))).astype(np.intp)
+    points = np.round(lags / max(step, lags.max() / MOST_VARIOGRAM_POINTS)).astype(np.intp)
     counts = np.bincount(points, pairs)
     kept = counts >= FEWEST_PAIRS
     renumbered = np.where(kept, np.cumsum(kept) - 1, kept.sum())

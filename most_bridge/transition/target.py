@@ -104,18 +104,24 @@ def require_series(subjects: Indices, name: str) -> None:
         )
 
 
-def mean_formula(spec: MostSpec, transitions: Transitions) -> Formula:
-    """The model's formula with the terms that do not involve the lag."""
+def split_terms(spec: MostSpec, transitions: Transitions) -> tuple[list[list[Expression]], list[list[Expression]]]:
+    """The formula's terms that involve the lag, and the others, each as the variables that it multiplies."""
     formula = Formula.parse(spec.formula)
     terms = Terms(formula.rhs, formula.response)
     products = [[terms.variables[at] for at in terms.members(term)] for term in range(len(terms.terms))]
-    # An offset is on the model's scale and not the scores', so it enters with a coefficient of its own.
     products += [[offset] for offset in terms.offsets]
-    kept = [each for each in products if transitions.lag not in transitions.frame.used(*each)]
-    return Formula.parse("~ " + " + ".join(["1", *(":".join(map(_as_term, each)) for each in kept)]))
+    lagged = [term for term in products if transitions.lag in transitions.frame.used(*term)]
+    return lagged, [term for term in products if term not in lagged]
+
+
+def mean_formula(spec: MostSpec, transitions: Transitions) -> Formula:
+    """An intercept and the terms that do not involve the lag."""
+    others = split_terms(spec, transitions)[1]
+    return Formula.parse("~ " + " + ".join(["1", *(":".join(map(_as_term, term)) for term in others)]))
 
 
 def _as_term(variable: Expression) -> str:
+    """An offset is on the model's scale and not the scores', so it gets a coefficient of its own."""
     is_offset = isinstance(variable, Call) and variable.function == "offset"
     return "I" + variable.code.removeprefix("offset") if is_offset else variable.code
 
