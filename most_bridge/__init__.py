@@ -28,6 +28,7 @@ _EXPORTS = {
     "transition.closed_forms": "implied floor_from_ratio ratio_from_floor",
     "transition.translation": "closest_transition",
     "transition.target": "correlation_target",
+    "transition.planning": "plan",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
