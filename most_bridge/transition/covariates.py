@@ -79,7 +79,9 @@ class History:
         if not changes.any():
             return Motion("constant")
         times, first, inverse = np.unique(time, return_index=True, return_inverse=True)
-        if (values == values[first][inverse]).all():
+        # Where times are seldom shared, any column is a function of time; it must then also move one way only.
+        telling = len(times) <= 0.8 * len(time) or _is_monotone(values[first])
+        if telling and (values == values[first][inverse]).all():
             return Motion("clock", times=times, values=pick(column, rows[first]))
         return Motion("free")
 
@@ -90,8 +92,8 @@ class History:
             before, values = (_comparable(self.frame.stored(each))[rows] for each in (lag, name))
             order = np.argsort(before, kind="stable")
             before, values = before[order], values[order]
-            tied, steps = before[1:] == before[:-1], np.diff(values.astype(float))
-            determined = not steps[tied].any() and (tied.sum() >= 20 or (steps >= 0).all() or (steps <= 0).all())
+            tied = before[1:] == before[:-1]
+            determined = (values[1:] == values[:-1])[tied].all() and (tied.sum() >= 20 or _is_monotone(values))
             if determined and len(before) >= 20:
                 raise DataError(
                     f"{name} is a function of {lag}, but the model does not know that, so it cannot follow a subject "
@@ -125,7 +127,7 @@ class History:
             return pick(motion.values, places), absent
         assert column is not None
         known = np.flatnonzero(~is_missing(column))
-        if motion.kind == "constant" and len(known) == len(column) or not len(known):
+        if (motion.kind == "constant" and len(known) == len(column)) or not len(known):
             return pick(column, self.starts[moments.who]), sure
         rows = self._last_known(known, moments)
         since = moments.time - self.time[rows]
@@ -141,6 +143,10 @@ def time_tolerance(times: Array) -> float:
 
 def nearest(rising: Array, wanted: Any) -> Indices:
     return np.searchsorted((rising[1:] + rising[:-1]) / 2, wanted)
+
+
+def _is_monotone(values: Array) -> bool:
+    return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
 
 
 def _comparable(column: Column) -> Array:

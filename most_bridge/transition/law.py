@@ -11,11 +11,11 @@ from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.errors import DataError
 from most_bridge.formula import Design, Expression, Factor, Frame, Name
 from most_bridge.formula.expression import Call
-from most_bridge.formula.factor import label, list_levels
+from most_bridge.formula.factor import list_levels
 from most_bridge.likelihood.ordinal.links import CumulativeLink
 from most_bridge.models.ordinal_design import Predictors
 from most_bridge.structures.loading import Loading, TiedLoading
-from most_bridge.transition.table import Outcome
+from most_bridge.transition.table import Outcome, _among
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class Law:
     def designs(self) -> list[Design]:
         return [] if self.loading_design is None else [self.loading_design]
 
+    @property
+    def size(self) -> int:
+        """The number of parameters, without a residual scale."""
+        return len(self.beta) + len(self.loading_x)
+
     @cached_property
     def covariates(self) -> list[str]:
         """The columns that the model reads, other than the lag."""
@@ -67,6 +72,10 @@ class Law:
         slopes = self.loading.at(elapsed, self._known(frame)).jacobian(self.loading_x)
         scales = self.loading.scales
         return Terms(location, slopes[:, :scales] @ self.loading_x[:scales], matrix, slopes, partial)
+
+    def as_lag(self, values: Outcome) -> Outcome:
+        """Outcomes in the form that the formula's lag has."""
+        return as_numbers(values, self.lag)
 
     def _matrices(self, frame: Frame) -> tuple[Array, Array, Array | None]:
         raise NotImplementedError
@@ -103,6 +112,8 @@ class OrdinalLaw(Law):
     """States are counted from 0. The parameters' order is the intercepts, beta, gamma, then the loading's."""
 
     predictors: Predictors
+    name: str  # the outcome's
+    states: Factor  # each once, in order
     link: CumulativeLink
     intercepts: Array
     gamma: Array
@@ -116,24 +127,15 @@ class OrdinalLaw(Law):
         ] + super().designs
 
     @property
-    def name(self) -> str:
-        return self.predictors.outcome.name
-
-    @cached_property
-    def states(self) -> Factor:
-        """Each state once, in order."""
-        outcome = self.predictors.outcome
-        return outcome.factor.with_codes(np.arange(outcome.size))
-
-    @property
     def size(self) -> int:
-        return len(self.intercepts) + len(self.beta) + len(self.gamma) + len(self.loading_x)
+        return len(self.intercepts) + len(self.gamma) + super().size
+
+    def is_absorbing(self, values: Outcome) -> Mask:
+        return _among(values, self.absorbing)
 
     @cached_property
     def absorbs(self) -> Mask:
-        if not self.absorbing:
-            return np.zeros(len(self.states), dtype=bool)
-        return self.states.codes_in([label(state) for state in self.absorbing]) >= 0
+        return self.is_absorbing(self.states)
 
     @cached_property
     def live(self) -> Indices:
@@ -148,7 +150,6 @@ class OrdinalLaw(Law):
         return self.as_lag(self.states.with_codes(np.where(self.absorbs, self.live[0], self.states.codes)))
 
     def as_lag(self, values: Outcome) -> Outcome:
-        """States in the form that the formula's lag has."""
         if self.lag_levels is None:
             return as_numbers(values, self.lag)
         given = values if isinstance(values, Factor) else Factor.from_numbers(values)
@@ -190,6 +191,8 @@ def law_of(fit: Any) -> LinearLaw | OrdinalLaw:
         beta=beta,
         loading_x=loading_x,
         predictors=fit.predictors,
+        name=fit.outcome.name,
+        states=fit.outcome.factor.with_codes(np.arange(fit.outcome.size)),
         link=fit.link,
         intercepts=intercepts,
         gamma=gamma,

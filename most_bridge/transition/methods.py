@@ -3,27 +3,46 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
+from most_bridge.errors import SpecError
+from most_bridge.models.fit import check_level
+from most_bridge.transition.linear_forecast import covariance_root
+from most_bridge.transition.loading_curve import loading_curve
+from most_bridge.transition.population import study_population
+from most_bridge.transition.reports import Reports
+from most_bridge.transition.request import Source
+from most_bridge.transition.simulation import Simulator
+from most_bridge.transition.study import Study
+
 if TYPE_CHECKING:
-    from most_bridge.transition.simulation import Simulator
-    from most_bridge.transition.study import Study
+    from matplotlib.figure import Figure
 
 
-class TransitionMethods:
+class TransitionMethods(Reports):
     """The methods that linear and ordinal `most` fits share."""
 
     @cached_property
-    def _study(self) -> "Study":
-        from most_bridge.transition.study import Study
-
+    def _study(self) -> Study:
         return Study(self)
 
     @cached_property
-    def simulator(self) -> "Simulator":
-        """What `simulate` draws from, for those who want many studies as arrays."""
-        from most_bridge.transition.simulation import Simulator
+    def _source(self: Any) -> Source:  # type: ignore[override]
+        law, population = self._study.law, study_population(self._study)
+        notes = []
+        if self.boundary or self.unidentified:
+            names = ", ".join(name for _, name in (*self.boundary, *self.unidentified))
+            notes.append(f"The intervals treat as known what is on a boundary or not identified: {names}.")
+        if self.spec.family == "gaussian":
+            return Source(self.spec, law, population, np.asarray, covariance_root(self), tuple(notes))
+        if self.separated:
+            notes.append("Transitions that separation puts at probability 0 count as impossible, with no uncertainty.")
+        return Source(self.spec, law, population, self.covariance_times, None, tuple(notes))
 
+    @cached_property
+    def simulator(self) -> Simulator:
+        """What `simulate` draws from, for those who want many studies as arrays."""
         return Simulator(self._study)
 
     def simulate(self, seed: Any = None) -> pd.DataFrame:
@@ -54,3 +73,40 @@ class TransitionMethods:
         from most_bridge.transition.closed_forms import implied_by_fit
 
         return implied_by_fit(self, times, baseline=baseline, at=at)
+
+    def observed_transitions(self, replicates: int = 200, *, seed: Any = 1, workers: int | None = None) -> pd.DataFrame:
+        """The share of the transitions from each state that go to each other one, `observed` and `fitted`.
+
+        The fitted share is that of studies simulated from the fit, and 95% of them lie between `lower` and `upper`.
+        An outcome with more than 10 values is cut into fifths.
+        """
+        from most_bridge.transition.observed import observed_transitions
+
+        return observed_transitions(self.simulator, replicates, seed, workers)
+
+    def loading_curve(self: Any, level: float = 0.95) -> pd.DataFrame:
+        """`sigma_u w` by the time `elapsed` since the first follow-up, with pointwise Wald intervals."""
+        from scipy.special import ndtri
+
+        check_level(level)
+        return loading_curve(self._source, self.transitions, float(ndtri((1 + level) / 2)))
+
+    def plot_transitions(self: Any, replicates: int = 200, *, seed: Any = 1, workers: int | None = None) -> "Figure":
+        """`observed_transitions`, in a panel for each previous state."""
+        from most_bridge.report.plots_transition import plot_transitions
+
+        return plot_transitions(self.observed_transitions(replicates, seed=seed, workers=workers), self.spec)
+
+    def plot_loading(self: Any, level: float = 0.95) -> "Figure":
+        """`loading_curve`, with its band."""
+        from most_bridge.report.plots_transition import plot_loading
+
+        return plot_loading(self.loading_curve(level), self.spec)
+
+    def plot_rho_profile(self: Any) -> "Figure":
+        """The profile log-likelihood at the values of `rho` that the search visited, and at the estimate."""
+        from most_bridge.report.plots_transition import plot_rho_profile
+
+        if self.spec.loading != "decay":
+            raise SpecError(f'Only loading="decay" has a rho. This fit has loading={self.spec.loading!r}.')
+        return plot_rho_profile(self.rho_scan, float(self.loading_params["rho"]), self.llf)

@@ -10,9 +10,9 @@ import numpy as np
 from most_bridge.arrays import Array
 from most_bridge.errors import DataError
 from most_bridge.formula import Factor, Frame
-from most_bridge.transition.law import Law, LinearLaw, OrdinalLaw, pick
+from most_bridge.transition.law import Law, LinearLaw, OrdinalLaw, Terms, pick
 from most_bridge.transition.table import Outcome
-from most_bridge.transition.visits import Visits
+from most_bridge.transition.visits import Visits, rows_of
 
 # Up to these sizes, the terms of every visit are kept for every previous state.
 MOST_TABLED_STATES = 30
@@ -29,11 +29,13 @@ class LagTerms:
     @cached_property
     def _frames(self) -> list[Frame]:
         first_rows = np.arange(self.subjects) * self.occasions
-        return [self.visits.frame.take(first_rows + occasion) for occasion in range(self.occasions)]
+        return [rows_of(self.visits.frame, first_rows + occasion) for occasion in range(self.occasions)]
+
+    def in_full(self, occasion: int, lag: Outcome) -> Terms:
+        return self.law.terms(self._frames[occasion].assign({self.law.lag: lag}), self.visits.elapsed[:, occasion])
 
     def at(self, occasion: int, lag: Outcome) -> Array:
-        frame = self._frames[occasion].assign({self.law.lag: lag})
-        return self.law.terms(frame, self.visits.elapsed[:, occasion]).stacked
+        return self.in_full(occasion, lag).stacked
 
     def throughout(self, lag: Outcome) -> Array:
         """(occasions, terms, subjects), were each subject's lag to stay at one value."""
@@ -73,8 +75,10 @@ class Process:
 
     def draw(self, generator: np.random.Generator) -> Array:
         """The outcomes of one study, as subjects by occasions; `absent` in the padding and after absorption."""
-        effect = generator.standard_normal(self.planned.shape[1])
-        noise = self.noise(generator)
+        return self.follow(generator.standard_normal(self.planned.shape[1]), self.noise(generator))
+
+    def follow(self, effect: Array, noise: Array) -> Array:
+        """The outcomes that these standard random effects and residuals lead to."""
         outcomes = np.empty(self.planned.shape, dtype=type(self.absent))
         with np.errstate(over="ignore", invalid="ignore"):
             for occasion in range(len(outcomes)):
@@ -131,15 +135,16 @@ class OrdinalProcess(Process):
 
     def __init__(self, law: OrdinalLaw, visits: Visits) -> None:
         super().__init__(law, visits)
-        self.law, self.table = law, None
+        self.law = law
+        self.table: Array | None = None
         occasions, subjects = self.planned.shape
         count = len(law.states)
         fits = count <= MOST_TABLED_STATES and count * self.first.size * occasions <= MOST_TABLED_CELLS
         if occasions > 1 and fits and not isinstance(self.lag_terms, AffineTerms):
-            self.table = np.zeros((occasions, len(self.first), subjects, count))
+            table = np.zeros((occasions, len(self.first), subjects, count))
             for state in law.live:
-                self.table[..., state] = self.lag_terms.throughout(pick(law.lags, np.full(subjects, state)))
-            self.table, self.cells = self.table.reshape(occasions, len(self.first), -1), np.arange(subjects) * count
+                table[..., state] = self.lag_terms.throughout(pick(law.lags, np.full(subjects, state)))
+            self.table, self.cells = table.reshape(occasions, len(self.first), -1), np.arange(subjects) * count
 
     def noise(self, generator: np.random.Generator) -> Array:
         return -self.law.link.quantile(generator.random(self.planned.shape))

@@ -9,16 +9,14 @@ import pandas as pd
 
 from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.errors import DataError, SpecError, refuse_past
-from most_bridge.formula import Factor, Formula, Frame, Name
+from most_bridge.formula import Factor, Formula, Name
 from most_bridge.formula.columns import Column, is_missing, to_pandas_values
 from most_bridge.transition.covariates import Moments
 from most_bridge.transition.law import OrdinalLaw, as_numbers, pick
 from most_bridge.transition.process import process_of
 from most_bridge.transition.study import Study
 from most_bridge.transition.table import _missing, _outcome
-from most_bridge.transition.visits import Visits, extend
-
-MOST_VISITS = 50_000_000
+from most_bridge.transition.visits import MOST_VISITS, Visits, extend, frame_of
 
 
 def generator_from(seed: Any) -> np.random.Generator:
@@ -61,8 +59,8 @@ class Simulator:
             (places + 1).ravel(),
         )
         self.seen: Mask = self.planned & ~_missing(rows.outcome)[self._visited]
-        law, baseline = study.law, pick(study.lag, first)
-        self.baseline = law.as_lag(baseline) if isinstance(law, OrdinalLaw) else as_numbers(baseline, law.lag)
+        law = study.law
+        self.baseline = law.as_lag(pick(study.lag, first))
         columns = {name: self._column(name) for name in dict.fromkeys((study.spec.time, *law.covariates))}
         self.frame = frame_of(columns | {law.lag: pick(self.baseline, self._moments.who)}, rows.frame)
         elapsed = self.time - (rows.time - rows.elapsed)[first, None]
@@ -178,9 +176,3 @@ class _Layout:
             return to_pandas_values(column.with_codes(np.where(where, codes, column.codes)))
         values = np.where(where, as_numbers(self.law.states.with_codes(drawn), self.name), column)
         return values if np.isnan(values).any() else values.astype(column.dtype)
-
-
-def frame_of(columns: dict[str, Column], like: Frame) -> Frame:
-    """A frame of ready columns, in which the functions that `like` allows are allowed."""
-    length = len(next(iter(columns.values())))
-    return Frame({"": np.empty(length, dtype=bool)}, like.functions).assign(columns).select(columns)

@@ -1,5 +1,6 @@
 """The subjects of a fitted study, with every follow-up row that they have, usable or not."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -62,7 +63,5 @@ class Study:
 
 
 def take_rows(transitions: Any, rows: Array) -> Any:
-    from dataclasses import replace
-
     by_row = ("rows", "frame", "subject", "time", "elapsed", "outcome", "absorbed")
     return replace(transitions, **{name: getattr(transitions, name).take(rows) for name in by_row})

@@ -7,10 +7,13 @@ import numpy as np
 from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.formula import Frame
 from most_bridge.transition.covariates import nearest, time_tolerance
+from most_bridge.formula.columns import Column
+from most_bridge.transition.law import pick
 from most_bridge.transition.table import Outcome
 
 # A time is on the shared schedule if at least this share of the subjects then in follow-up were seen at it.
 ATTENDANCE = 0.6
+MOST_VISITS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,23 @@ class Visits:
     planned: Mask  # (subjects, occasions): not padding
     baseline: Outcome  # each subject's first lag
     time: Array  # (subjects, occasions)
+
+    def take(self, subjects: Indices) -> "Visits":
+        occasions = self.planned.shape[1]
+        cells = (subjects[:, None] * occasions + np.arange(occasions)).ravel()
+        by_subject = (self.elapsed, self.planned, self.baseline, self.time)
+        return Visits(rows_of(self.frame, cells), *(pick(values, subjects) for values in by_subject))
+
+
+def frame_of(columns: dict[str, Column], like: Frame) -> Frame:
+    """A frame of ready columns, in which the functions that `like` allows are allowed."""
+    length = len(next(iter(columns.values())))
+    return Frame({"": np.empty(length, dtype=bool)}, like.functions).assign(columns).select(columns)
+
+
+def rows_of(frame: Frame, rows: Indices) -> Frame:
+    """Some rows, with every level kept, so that a factor's codes mean what they meant."""
+    return frame_of({name: pick(frame.stored(name), rows) for name in frame.names}, frame)
 
 
 def shared_schedule(time: Array, starts: Indices) -> Array | None:

@@ -1,0 +1,105 @@
+"""The distribution of a linear model's outcome over time: a mixture of normals, with derivatives by differences."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from most_bridge.arrays import Array, Indices
+from most_bridge.transition.law import LinearLaw
+from most_bridge.transition.process import AffineTerms, LinearProcess
+from most_bridge.transition.visits import Visits
+
+PATHS = 40_000
+STEP = 1e-3  # in standard errors
+
+# The means and standard deviations of the components, as occasions by components, and the components' weights.
+Mixture = tuple[Array, Array, Array]
+
+
+def is_normal(law: LinearLaw) -> bool:
+    """Whether a subject's outcomes are jointly normal, given its baseline."""
+    return law.is_affine and (law.loading_design is None or law.lag not in law.loading_design.columns)
+
+
+def mixture(law: LinearLaw, visits: Visits, weight: Array) -> Mixture:
+    """One component for each subject where that is exact, and otherwise one for each of many simulated lags."""
+    if not is_normal(law):
+        return _sampled(law, visits, weight)
+    lines = AffineTerms(law, visits)
+    mean, effect, noise = np.asarray(visits.baseline), 0.0, 0.0
+    means, variances = np.empty((2, *visits.planned.T.shape))
+    for occasion, slope in enumerate(lines.slope[:, 0]):
+        mean, loading = lines.at(occasion, mean)
+        effect, noise = slope * effect + loading, slope**2 * noise + law.sigma**2
+        means[occasion], variances[occasion] = mean, effect**2 + noise
+    return means, np.sqrt(variances), weight
+
+
+def _sampled(law: LinearLaw, visits: Visits, weight: Array) -> Mixture:
+    """Paths come in mirrored pairs, and always from the same draws, so that differences are smooth."""
+    pairs = -(-PATHS // (2 * len(weight)))
+    who = np.tile(np.arange(len(weight)).repeat(pairs), 2)
+    process = LinearProcess(law, visits.take(who))
+    draws = np.random.default_rng(0).standard_normal((1 + visits.planned.shape[1], len(who) // 2))
+    draws = np.hstack([draws, -draws])
+    means = process.follow(draws[0], law.sigma * draws[1:]).T - law.sigma * draws[1:]
+    return means, np.full(means.shape, law.sigma), weight[who] / (2 * pairs)
+
+
+def mixture_means(found: Mixture, steps: Indices) -> Array:
+    return found[0][steps] @ found[2]
+
+
+def mixture_quantiles(found: Mixture, steps: Indices, q: Array) -> Array:
+    """(times, quantiles), by Newton's method inside a shrinking bracket."""
+    from scipy.special import ndtr, ndtri
+
+    means, sds, weight = found[0][steps, None], found[1][steps, None], found[2]
+    own = means + sds * ndtri(q)[:, None]
+    low, high, x = own.min(axis=2), own.max(axis=2), own @ weight
+    for _ in range(200):
+        z = (x[..., None] - means) / sds
+        excess, slope = ndtr(z) @ weight - q, (np.exp(-(z**2) / 2) / sds) @ weight / np.sqrt(2 * np.pi)
+        low, high = np.where(excess < 0, x, low), np.where(excess > 0, x, high)
+        step = x - excess / np.maximum(slope, 1e-300)
+        before, x = x, np.where((low <= step) & (step <= high), step, (low + high) / 2)
+        if np.abs(x - before).max() <= 1e-9 * sds.min():
+            break
+    return x
+
+
+def with_gradient(summary: Callable[[LinearLaw], Array], law: LinearLaw, root: Array | None) -> tuple[Array, Array]:
+    """A summary, and its derivatives along the columns of `root`, in which the parameters' covariance is I."""
+    value = summary(law).ravel()
+    if root is None:
+        return value, np.empty((len(value), 0))
+    slopes = [(summary(_moved(law, STEP * axis)) - summary(_moved(law, -STEP * axis))).ravel() for axis in root.T]
+    return value, np.transpose(slopes) / (2 * STEP)
+
+
+def _moved(law: LinearLaw, change: Array) -> LinearLaw:
+    size = len(law.beta)
+    moved = {"beta": law.beta + change[:size], "loading_x": law.loading_x + change[size:-1]}
+    return replace(law, sigma=law.sigma * np.exp(change[-1]), **moved)
+
+
+def covariance_root(fit: Any) -> Array:
+    """A root of the joint covariance of a linear fit's coefficients, `loading_x` and log sigma."""
+    surface, size = fit.surface, len(fit.params)
+
+    def others(x: Array) -> Array:
+        growth, loading = x[-1] - fit.x[-1], x[fit.objective.loading_span].copy()
+        loading[: 0 if fit.loading is None else fit.loading.scales] *= fit.sigma * np.exp(growth)
+        return np.append(loading, growth)
+
+    parts = ((fit.objective.coefficients, size), (others, len(fit.loading_x) + 1))
+    slopes = np.vstack([surface.differences(function, outputs) for function, outputs in parts])
+    covariance = slopes @ surface.covariance @ slopes.T
+    covariance[:size, :size] = fit.cov_params().to_numpy()
+    sd = np.sqrt(covariance.diagonal())
+    sd[sd == 0] = 1
+    values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
+    kept = values > 1e-14
+    return sd[:, None] * vectors[:, kept] * np.sqrt(values[kept])
