@@ -29,6 +29,7 @@ _EXPORTS = {
     "transition.translation": "closest_transition",
     "transition.target": "correlation_target",
     "transition.planning": "plan",
+    "structures.arma": "corARMA",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
