@@ -30,6 +30,7 @@ _EXPORTS = {
     "transition.target": "correlation_target",
     "transition.planning": "plan",
     "structures.arma": "corARMA",
+    "structures.unstructured": "corSymm",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
