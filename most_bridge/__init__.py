@@ -31,6 +31,7 @@ _EXPORTS = {
     "transition.planning": "plan",
     "structures.arma": "corARMA",
     "structures.unstructured": "corSymm",
+    "structures.spatial": "corExp corGaus corLin corRatio corSpher",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
