@@ -1,5 +1,6 @@
 """A gls or lme spec bound to a table: its arrays, its structures and its likelihood."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -39,9 +40,17 @@ class LinearProblem:
         self.random = [BoundRandom(group, each, frame, spec.contrasts) for group, each in (spec.random or {}).items()]
         self.correlation = None
         if spec.correlation is not None and arranged.schedule is not None:
-            self.correlation = spec.correlation.bind(arranged.schedule)
+            self.correlation = spec.correlation.bind(replace(arranged.schedule, level_free=self._ignores_levels()))
         self.variance = [] if spec.weights is None else bind_variance(spec.weights, frame, arranged.met)
         self.reweighted = [part for part in self.variance if part.uses_fitted]
+
+    def _ignores_levels(self) -> bool:
+        starts, regression = self.arrangement.starts, self.regression
+        if self.spec.method != "REML" or regression.size < len(starts):
+            return False
+        sums = np.add.reduceat(regression.standard[:-1], starts, axis=1)
+        explained = (sums**2).sum(axis=0) / regression.rows
+        return bool((explained > (1 - 1e-9) * np.diff(starts, append=regression.rows)).all())
 
     def likelihood(self, collapse: bool) -> GaussianLikelihood:
         """With `collapse`, subjects who share a covariance are merged: faster, but with no results by row."""

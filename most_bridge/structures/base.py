@@ -1,12 +1,15 @@
 """What correlation, variance and random-effect structures share: they are immutable records of R's arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from most_bridge.arrays import Array
 from most_bridge.errors import SpecError
 from most_bridge.formula import Formula
+
+STEP = 1e-30
 
 
 class Structure:
@@ -49,6 +52,14 @@ def numbers(value: Any, argument: str) -> list[float]:
     if not np.isfinite(found).all():
         raise SpecError(f"{argument} must be finite numbers, not {value!r}.")
     return found.tolist()
+
+
+def with_jacobian(function: Callable[[Array], Any], x: Array) -> tuple[Any, Array]:
+    """`function(x)`, a sequence of numbers, and its exact Jacobian by complex steps."""
+    if not len(x):
+        return (values := function(x)), np.empty((len(values), 0))
+    stepped = np.array([function(point) for point in x + STEP * 1j * np.eye(len(x))])
+    return stepped[0].real, stepped.imag.T / STEP
 
 
 def _plain(value: Any) -> Any:

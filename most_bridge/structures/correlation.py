@@ -7,14 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from most_bridge.arrays import Array, Indices, Mask
-from most_bridge.errors import DataError, SpecError
+from most_bridge.errors import SpecError
 from most_bridge.formula import Formula, Frame
 from most_bridge.inference.optimise import Box
-from most_bridge.structures.base import Structure, numbers, one_sided
+from most_bridge.structures.base import STEP, Structure, numbers, one_sided, with_jacobian
 from most_bridge.structures.parameters import Link, Parameter, Positive, Probability
-from most_bridge.structures.schedule import Schedule
+from most_bridge.structures.schedule import Schedule, middle, refuse_ties
 
-STEP = 1e-30
 Pairs = tuple[Array, ...]
 
 
@@ -94,6 +93,8 @@ class BoundCorrelation:
     markov = False  # the correlation across two gaps is the product of theirs
     guarded = False  # matrices that are not positive definite are repaired
     multimodal = False  # every start is tried, however well the first one ends
+    states = 0  # when not 0, the size of the matrices of `state_space`
+    inestimable: Mask | None = None  # parameters on which the data have no bearing, reported as NaN
 
     def starts(self, hint: Hint) -> list[Array]:
         """Working starting values, the likeliest first."""
@@ -120,6 +121,13 @@ class BoundCorrelation:
         """The gradient of `sum(adjoint * evaluate(values, pairs))` with respect to the values."""
         raise NotImplementedError
 
+    def state_space(self, values: Array, gaps: Array) -> tuple[Array, Array, Array]:
+        """`M` and `u` for each gap, along their last axis, and `g`. It must accept complex values.
+
+        The correlation of rows `i > j` is `u_i' M_(i-1) ... M_(j+1) g`, where a row's gap is the one before it.
+        """
+        raise NotImplementedError
+
     def notes(self, x: Array) -> list[str]:
         return []
 
@@ -143,12 +151,6 @@ class Axis:
     @classmethod
     def of(cls, schedule: Schedule) -> "Axis":
         return cls(middle(schedule.gaps), float(schedule.times.mean()), float(schedule.times.std()) or 1.0)
-
-
-def middle(gaps: Array) -> float:
-    """The upper median of the positive gaps."""
-    gaps = gaps[gaps > 0]
-    return float(np.partition(gaps, len(gaps) // 2)[len(gaps) // 2]) if len(gaps) else 1.0
 
 
 class PairwiseCorrelation(Correlation):
@@ -219,22 +221,6 @@ class PairwiseCorrelation(Correlation):
         return matrix
 
 
-def refuse_ties(schedule: Schedule, name: str) -> None:
-    tied = schedule.follows[1:] & (schedule.coordinates[1:] == schedule.coordinates[:-1]).all(axis=1)
-    if tied.any():
-        row = int(tied.argmax())
-        time = schedule.times[row]
-        where = (
-            schedule.levels[int(time) - 1]
-            if schedule.levels
-            else ", ".join(f"{at:.10g}" for at in schedule.coordinates[row])
-        )
-        raise DataError(
-            f"{schedule.describe(row)} has two rows at time {where}, which {name} would correlate perfectly. "
-            "Remove or average the repeat, or use a structure with a nugget, such as corExp(nugget=True)."
-        )
-
-
 class BoundPairwise(BoundCorrelation):
     def __init__(self, structure: PairwiseCorrelation, schedule: Schedule) -> None:
         self.structure, self.schedule, self.axis = structure, schedule, structure.axis(schedule)
@@ -278,12 +264,7 @@ class BoundPairwise(BoundCorrelation):
             return self._to_working(self.structure.to_internal(list(values), self.axis))
 
     def expand(self, x: Array) -> tuple[Any, Array]:
-        jacobian = np.empty((len(self.internal), len(x)))
-        for index in range(len(x)):
-            stepped = x.astype(complex)
-            stepped[index] += STEP * 1j
-            jacobian[:, index] = [value.imag / STEP for value in self._values(stepped)]
-        return self._values(x), jacobian
+        return with_jacobian(self._values, x)
 
     def pairs(self, first: Array, second: Array) -> Pairs:
         centred = (first[..., 0] - self.axis.origin) + (second[..., 0] - self.axis.origin)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from most_bridge.arrays import Array, Indices, Mask
+from most_bridge.errors import DataError
 from most_bridge.formula import Expression, Factor, Frame
 
 
@@ -80,6 +81,7 @@ class Schedule:
     starts: Indices  # the first row of each series
     grouping: Grouping | None = None  # series `i` is its group `i`
     levels: tuple[str, ...] | None = None  # when the coordinate numbers the levels of a factor, from 1
+    level_free: bool = False  # the likelihood ignores each series' mean: it is REML, and the design absorbs them
 
     @property
     def times(self) -> Array:
@@ -106,3 +108,25 @@ class Schedule:
         if self.grouping is None:
             return "The series"
         return f"{self.grouping.name} {self.grouping.label(int(np.searchsorted(self.starts, row, 'right')) - 1)}"
+
+
+def middle(gaps: Array) -> float:
+    """The upper median of the positive gaps."""
+    gaps = gaps[gaps > 0]
+    return float(np.partition(gaps, len(gaps) // 2)[len(gaps) // 2]) if len(gaps) else 1.0
+
+
+def refuse_ties(schedule: Schedule, name: str) -> None:
+    tied = schedule.follows[1:] & (schedule.coordinates[1:] == schedule.coordinates[:-1]).all(axis=1)
+    if tied.any():
+        row = int(tied.argmax())
+        time = schedule.times[row]
+        where = (
+            schedule.levels[int(time) - 1]
+            if schedule.levels
+            else ", ".join(f"{at:.10g}" for at in schedule.coordinates[row])
+        )
+        raise DataError(
+            f"{schedule.describe(row)} has two rows at time {where}, which {name} would correlate perfectly. "
+            "Remove or average the repeat, or use a structure with a nugget, such as corExp(nugget=True)."
+        )

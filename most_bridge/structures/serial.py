@@ -9,9 +9,9 @@ import numpy as np
 from most_bridge.arrays import Array
 from most_bridge.errors import DataError
 from most_bridge.formula import Formula, Frame
-from most_bridge.structures.correlation import Axis, BoundCorrelation, Hint, PairwiseCorrelation, middle
+from most_bridge.structures.correlation import Axis, BoundCorrelation, BoundPairwise, Hint, PairwiseCorrelation
 from most_bridge.structures.parameters import Between, Parameter, Positive, Probability
-from most_bridge.structures.schedule import Schedule
+from most_bridge.structures.schedule import Schedule, middle
 
 
 def on_whole_times(schedule: Schedule, name: str) -> Schedule:
@@ -117,3 +117,13 @@ class corCompSymm(PairwiseCorrelation):
 
     def starts(self, hint: Hint, schedule: Schedule, axis: Axis) -> list[list[float]]:
         return [[min(max((hint.near + hint.far) / 2, 0.0), 0.999)], [0.0], [0.8]]
+
+    def bind(self, schedule: Schedule) -> BoundCorrelation:
+        return _BoundCompSymm(self, schedule)
+
+
+class _BoundCompSymm(BoundPairwise):
+    states = 1
+
+    def state_space(self, values: Array, gaps: Array) -> tuple[Array, Array, Array]:
+        return np.ones((1, 1, len(gaps))), np.ones((1, len(gaps))), values
