@@ -30,7 +30,8 @@ def plot_diagnosis(diagnosis: "Diagnosis", kind: str) -> Plot:
         figure, axes = panels(3 + count)
         figure.set_size_inches(13, 4.2 + 1.6 * rows)
         halves = figure.add_gridspec(2, 1, height_ratios=[3.6, 1.3 * rows])
-        cells = [*halves[0].subgridspec(1, 3), *halves[1].subgridspec(rows, COLUMNS)]
+        top, bottom = halves[0].subgridspec(1, 3), halves[1].subgridspec(rows, COLUMNS)
+        cells = [top[index] for index in range(3)] + [bottom[index] for index in range(count)]
         for panel, cell in zip(axes, cells):
             panel.set_subplotspec(cell)
         _variogram(axes[0], diagnosis)

@@ -27,6 +27,7 @@ from most_bridge.transition.target import (
 )
 
 MAX_REPLICATES = 100_000
+NOTABLE_SHARE_AFTER_GAPS = 0.05
 
 
 def diagnose(
@@ -78,7 +79,7 @@ def diagnose(
         variogram=_envelope(measurer.lags, task.observed.variogram, np.array([each for _, each in run.values])),
         observed_correlation=pd.DataFrame(task.observed.correlation, visits, visits),
         simulated_correlation=pd.DataFrame(average.mean, visits, visits),
-        notes=task.notes,
+        notes=task.notes + _gap_note(fit),
     )
 
 
@@ -147,6 +148,18 @@ class _Average:
     @property
     def mean(self) -> Array:
         return np.where(self.count > 0, self.total / np.maximum(self.count, 1), np.nan)
+
+
+def _gap_note(fit: Any) -> list[str]:
+    """A fit conditions on the first outcome after a gap as if it said nothing of the subject's random effect."""
+    seen = fit.simulator.seen
+    share = (seen[:, 1:] & ~seen[:, :-1]).sum() / seen.sum()
+    if fit.spec.loading == "none" or share < NOTABLE_SHARE_AFTER_GAPS:
+        return []
+    return [
+        f"{share:.0%} of the outcomes follow a missing one. Beside a random effect, leaving out those transitions "
+        "biases the fit towards a larger lag effect, which can itself raise an alarm about the floor."
+    ]
 
 
 def _envelope(lags: Array, observed: Array, simulated: Array) -> pd.DataFrame:
