@@ -112,6 +112,20 @@ def settle(objective: Objective, optimum: Optimum, index: int, edge: float) -> O
     return optimum
 
 
+def leave_ridge_end(objective: Objective, optimum: Optimum, box: Box, index: int) -> Optimum:
+    """Move a coordinate off its boundary if the others can make up for it exactly.
+
+    At the end of a ridge of equal likelihood, parameters that are confounded would pass for determined ones.
+    """
+    inward = -1.0 if optimum.x[index] >= box.upper[index] else 1.0
+    for length in (0.2, 0.04, 0.008):
+        held = box.holding(index, optimum.x[index] + inward * length)
+        moved = minimise(objective, optimum.x, held, tolerance=TOLERANCE / 100, confirm=False, max_iterations=60)
+        if moved.converged and moved.value <= optimum.value + TOLERANCE + _noise(optimum.value):
+            return replace(moved, curvature=optimum.curvature, measured=False)
+    return optimum
+
+
 def _noise(value: float) -> float:
     return 2e-13 * (abs(value) + 100)
 

@@ -14,6 +14,8 @@ from most_bridge.structures.parameters import FAR, Link
 CONFOUNDED = 1e-7
 # ... and a coordinate is flat when its own curvature gives it a standard error above 300 on the working scale.
 FLAT = 1e-5
+# Below this relative curvature, a direction is measured again more carefully.
+DOUBTFUL = 1e-4
 
 
 @dataclass(frozen=True)
@@ -63,33 +65,33 @@ class Surface:
         """Central differences of the gradient, with zeros in the rows and columns that are not free."""
         if self.exact_hessian is not None:
             return self.exact_hessian * np.outer(self.free, self.free)
-        hessian = self.differences(lambda x: self.objective(x)[1], len(self.x)) * self.free[:, None]
+        hessian = self._hessian_at(self.x)
+        root, flat = _principal_axes(hessian, self.free, DOUBTFUL)
+        if not flat.size:
+            return hessian
+        # Beside a curved ridge, what is left of the gradient would pass for curvature along it. So step onto it first.
+        with np.errstate(all="ignore"):
+            step = root @ (root.T @ self.objective(self.x)[1])
+        return self._hessian_at(self.x - step) if np.abs(step).max() < 1e-3 else hessian
+
+    def _hessian_at(self, x: Array) -> Array:
+        hessian = self.differences(lambda at: self.objective(at)[1], len(x), x) * self.free[:, None]
         return np.nan_to_num((hessian + hessian.T) / 2)
 
-    def differences(self, function: Callable[[Array], Array], outputs: int) -> Array:
-        """The Jacobian of `function` at `x` by central differences in the free coordinates."""
-        jacobian = np.zeros((outputs, len(self.x)))
+    def differences(self, function: Callable[[Array], Array], outputs: int, at: Array | None = None) -> Array:
+        """The Jacobian of `function`, at `x` by default, by central differences in the free coordinates."""
+        x, jacobian = self.x if at is None else at, np.zeros((outputs, len(self.x)))
         room = np.minimum(self.x - self.box.lower, self.box.upper - self.x)
         with np.errstate(all="ignore"):
             for index in np.flatnonzero(self.free):
                 step = np.zeros(len(self.x))
                 step[index] = min(2e-5, room[index] / 20)
-                jacobian[:, index] = (function(self.x + step) - function(self.x - step)) / (2 * step[index])
+                jacobian[:, index] = (function(x + step) - function(x - step)) / (2 * step[index])
         return jacobian
 
     @cached_property
     def _axes(self) -> tuple[Array, Array]:
-        """A root of the covariance of `x`, and the flat directions as unit columns."""
-        curvature = np.diag(self.hessian)
-        curved = self.free & (curvature > FLAT)
-        scale = 1 / np.sqrt(curvature[curved])
-        values, vectors = np.linalg.eigh(self.hessian[np.ix_(curved, curved)] * np.outer(scale, scale))
-        directions = np.zeros((len(self.x), len(values)))
-        directions[curved] = vectors * scale[:, None]
-        lengths = np.linalg.norm(directions, axis=0)
-        kept = (values > CONFOUNDED) & (values > FLAT * lengths**2)
-        flat = np.hstack([(directions / lengths)[:, ~kept], np.eye(len(self.x))[:, self.free & ~curved]])
-        return directions[:, kept] / np.sqrt(values[kept]), flat
+        return _principal_axes(self.hessian, self.free, CONFOUNDED)
 
     @property
     def covariance(self) -> Array:
@@ -134,3 +136,17 @@ class Surface:
         unidentified = ~boundary & (np.linalg.norm(jacobian @ flat, axis=1) > 1e-3 * size)
         se = np.linalg.norm(jacobian @ root, axis=1)
         return Uncertainty(np.where(boundary | unidentified, np.nan, se), boundary, unidentified)
+
+
+def _principal_axes(hessian: Array, free: Mask, threshold: float) -> tuple[Array, Array]:
+    """A root of the covariance, and the flat directions as unit columns."""
+    curvature = np.diag(hessian)
+    curved = free & (curvature > FLAT)
+    scale = 1 / np.sqrt(curvature[curved])
+    values, vectors = np.linalg.eigh(hessian[np.ix_(curved, curved)] * np.outer(scale, scale))
+    directions = np.zeros((len(free), len(values)))
+    directions[curved] = vectors * scale[:, None]
+    lengths = np.linalg.norm(directions, axis=0)
+    kept = (values > threshold) & (values > FLAT * lengths**2)
+    flat = np.hstack([(directions / lengths)[:, ~kept], np.eye(len(free))[:, free & ~curved]])
+    return directions[:, kept] / np.sqrt(values[kept]), flat
