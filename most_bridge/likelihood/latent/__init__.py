@@ -1,0 +1,1 @@
+"""Generalised linear models whose predictor holds Gaussian random effects and a Gaussian latent process."""

@@ -1,0 +1,129 @@
+"""Finding the maximum of the Laplace likelihood: one start where that is beyond doubt, several where it is not."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from most_bridge.arrays import Array, Indices, Mask
+from most_bridge.inference.optimise import TOLERANCE, Optimum, best_of, minimise, settle
+from most_bridge.likelihood.gaussian.search import WELL_DETERMINED
+from most_bridge.likelihood.latent.objective import LatentObjective
+from most_bridge.likelihood.latent.start import starting_values
+
+STEP = 2e-6
+NEAR_ZERO = 0.02
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`hessian` is set when the search measured it well enough for standard errors."""
+
+    optimum: Optimum
+    pinned: Mask
+    hessian: Array | None = None
+    rivals: tuple[Optimum, ...] = ()
+
+
+def solve(objective: LatentObjective, coefficients: Array) -> Solution:
+    """`coefficients` are those of the model without latent variables."""
+    correlation, optima = objective.correlation, []  # type: ignore[var-annotated]
+    thorough = correlation is not None and correlation.multimodal
+    with np.errstate(all="ignore"):
+        for start in starting_values(objective, coefficients):
+            optimum = _descend(objective, start)
+            if not optima and not thorough and (hessian := _beyond_doubt(objective, optimum)) is not None:
+                return Solution(optimum, np.zeros(objective.size, dtype=bool), hessian)
+            optima.append(optimum)
+        best = _choose(objective, optima)
+        if best.converged:
+            best = _judged(objective, minimise(objective, best.x, objective.box))
+        best, pinned = _settle_boundaries(objective, best)
+    best = replace(best, evaluations=best.evaluations + sum(optimum.evaluations for optimum in optima))
+    return Solution(
+        best, pinned, None, tuple(each for each in optima if each.converged and abs(each.value - best.value) > 1e-4)
+    )
+
+
+def _descend(objective: LatentObjective, start: Array) -> Optimum:
+    start = objective.box.clip(start)
+    value, gradient = objective(start)
+    curvature = np.eye(objective.size)
+    if np.isfinite(value):
+        # The coefficients' curvature is nearly that of a Gaussian outcome, which costs far less than differences.
+        system, columns, others = objective.evaluate(start).system, objective.predictor.columns, objective.fixed.stop
+        rows = _differences(objective, start, gradient, np.arange(others, objective.size))
+        curvature[others:], curvature[:, others:] = rows, rows.T
+        for row, column in zip(curvature, columns):
+            row[:others] = columns @ system.solve(column)[0]
+        curvature = np.nan_to_num(curvature + curvature.T, posinf=0, neginf=0) / 2
+    found = minimise(objective, start, objective.box, curvature=curvature, confirm=False, max_iterations=300)
+    return _judged(objective, found)
+
+
+def _judged(objective: LatentObjective, optimum: Optimum) -> Optimum:
+    if (objective.box.touches(optimum.x) & objective.signed).any():
+        return replace(optimum, converged=False, message="a standard deviation grows without limit")
+    return optimum
+
+
+def _differences(objective: LatentObjective, x: Array, gradient: Array, indices: Indices) -> Array:
+    """Some rows of the Hessian, by forward differences of the gradient."""
+    rows = np.zeros((len(indices), len(x)))
+    for row, index in zip(rows, indices):
+        moved, step = x.copy(), STEP if x[index] + STEP < objective.box.upper[index] else -STEP
+        moved[index] += step
+        value, there = objective(moved)
+        row[:] = (there - gradient) / step if np.isfinite(value) else np.nan
+    return rows
+
+
+def _beyond_doubt(objective: LatentObjective, optimum: Optimum) -> Array | None:
+    """The Hessian, if it shows a sharp maximum well inside the parameter space."""
+    x, others = optimum.x, objective.fixed.stop
+    if not optimum.converged or objective.box.touches(x).any() or (np.abs(x[objective.vanishing]) < NEAR_ZERO).any():
+        return None
+    hessian = _differences(objective, x, optimum.gradient, np.arange(len(x)))
+    scale = np.sqrt(hessian.diagonal())
+    # What asymmetry there is, is the error of the differences.
+    if not (np.abs(hessian - hessian.T) < 1e-4 * np.outer(scale, scale)).all():
+        return None
+    hessian = (hessian + hessian.T) / 2
+    try:
+        root = np.linalg.cholesky(hessian)
+    except np.linalg.LinAlgError:
+        return None
+    slope, profiled = np.linalg.solve(root, optimum.gradient), root[others:, others:]
+    sharp = (np.linalg.eigvalsh(profiled @ profiled.T) > WELL_DETERMINED).all()
+    return hessian if sharp and slope @ slope < 20 * TOLERANCE and not _repaired(objective, optimum) else None
+
+
+def _repaired(objective: LatentObjective, optimum: Optimum) -> bool:
+    correlation = objective.correlation
+    if correlation is None or not correlation.guarded:
+        return False
+    return objective.laplace.process.at(1.0, correlation.expand(optimum.x[objective.correlation_span])[0]).repaired
+
+
+def _choose(objective: LatentObjective, optima: list[Optimum]) -> Optimum:
+    correlation, converged = objective.correlation, [optimum for optimum in optima if optimum.converged]
+    if correlation is not None and correlation.multimodal and correlation.has_start and optima[0].converged:
+        return optima[0]
+    if correlation is not None and correlation.guarded and converged:
+        # The repair can make peaks of its own, so they count only when no peak was found without it.
+        return best_of([optimum for optimum in converged if not _repaired(objective, optimum)] or converged)
+    return best_of(optima)
+
+
+def _settle_boundaries(objective: LatentObjective, optimum: Optimum) -> tuple[Optimum, Mask]:
+    """Put on its boundary each parameter that the likelihood cannot tell from it."""
+    if not optimum.converged or optimum.curvature is None:
+        return optimum, np.zeros(objective.size, dtype=bool)
+    flat, span = np.abs(optimum.curvature.diagonal()) < 1e-5, objective.correlation_span
+    if (np.abs(optimum.x[objective.vanishing]) < NEAR_ZERO).any():
+        for index in np.flatnonzero(objective.signed & (np.abs(optimum.x) < NEAR_ZERO)):
+            optimum = settle(objective, optimum, int(index), 0.0)
+    if optimum.x[objective.sd_span].any():
+        for index in np.flatnonzero(flat[span] & (np.abs(optimum.x[span]) > 2)) + span.start:
+            edge = (objective.box.lower if optimum.x[index] < 0 else objective.box.upper)[index]
+            optimum = settle(objective, optimum, int(index), edge) if np.isfinite(edge) else optimum
+    return optimum, objective.signed & (optimum.x == 0)
