@@ -93,7 +93,7 @@ def test_a_users_own_structure_is_one_class():
 def test_order_labels_and_units_change_nothing(seed, time_power, time_origin, y_power, y_origin):
     unit, scale = 10.0**time_power, 10.0**y_power
     table = shuffled(STUDY, seed).assign(
-        id=lambda t: "s" + (t.id * 7919 % 101).astype(str),
+        id=lambda t: "s" + (t.id * 7919 % 211).astype(str),
         time=lambda t: (t.time + time_origin) * unit,
         y=lambda t: (t.y + y_origin) * scale,
     )
