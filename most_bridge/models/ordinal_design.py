@@ -10,7 +10,7 @@ from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Design, Expression, Factor, Formula, Frame
 from most_bridge.formula.factor import label, list_levels
-from most_bridge.likelihood.ordinal.rows import Rows
+from most_bridge.likelihood.ordinal.rows import PART, Rows
 from most_bridge.models.ordinal_arguments import ordered_levels
 
 MOST_COEFFICIENTS = 2000
@@ -100,7 +100,7 @@ class Predictors:
                 raise SpecError(f'partial must name terms, such as "~ tx", not "{partial.text}".')
             if self.partial_design.offset(frame) is not None:
                 raise SpecError("An offset cannot differ by level. Move it from partial to the model's formula.")
-            whitener(partial_matrix[:, 1:].T, list(self.partial_design.names[1:]))
+            whitener(partial_matrix[:, 1:].T.copy(), list(self.partial_design.names[1:]))
             self._lay_out(self.partial_design.names, constraint)
         return self, matrix[:, 1:], partial_matrix[:, self.sources], self.design.offset(frame)
 
@@ -161,11 +161,11 @@ class Predictors:
 
 
 def whitener(columns: Array, names: list[str]) -> tuple[Array, Array, Array]:
-    """The columns' means, a matrix that makes the centred columns orthonormal, and those columns."""
+    """The columns' means, a matrix that makes the centred columns orthonormal, and those columns, in place."""
     count = columns.shape[1]
     with np.errstate(all="ignore"):
         centre = columns.mean(axis=1)
-        centred = columns - centre[:, None]
+        centred = np.subtract(columns, centre[:, None], out=columns)
         gram = centred @ centred.T / count
     spread = np.sqrt(gram.diagonal())
     for name, mean, sd in zip(names, centre, spread):
@@ -188,7 +188,9 @@ def whitener(columns: Array, names: list[str]) -> tuple[Array, Array, Array]:
             others = ", ".join(name for name, share in zip(names, shares) if abs(share) > 1e-6)
             raise DataError(f"{names[at]} is collinear with {others} in the rows used. Remove one of them.")
     transform = np.linalg.inv(root) / spread[:, None]
-    return centre, transform, transform.T @ centred
+    for start in range(0, count, PART):
+        centred[:, start : start + PART] = transform.T @ centred[:, start : start + PART]
+    return centre, transform, centred
 
 
 class Scaling:

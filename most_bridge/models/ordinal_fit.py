@@ -163,7 +163,7 @@ class OrdinalFit(Prediction, Fit):
 
     @cached_property
     def _names(self) -> pd.Index:
-        return pd.Index(self.outcome.intercept_names() + self.predictors.names)
+        return pd.Index(self.outcome.intercept_names() + self.predictors.names, dtype=object)
 
     @property
     def params(self) -> pd.Series:

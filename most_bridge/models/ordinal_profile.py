@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from most_bridge.arrays import Array
-from most_bridge.inference.optimise import Box
+from most_bridge.inference.optimise import Box, Optimum
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface
+from most_bridge.structures.loading import DecayLoading, KnownLoading, Loading
 from most_bridge.structures.parameters import IDENTITY
 
 if TYPE_CHECKING:
     from most_bridge.models.ordinal_fit import OrdinalFit
 
 Distance = Callable[[Array], float]
+NEARLY_ZERO = 1e-9
 
 
 class _Dragger:
@@ -24,6 +26,8 @@ class _Dragger:
     def __init__(self, fit: "OrdinalFit", origin: Array, view: Array, shift: float, box: Box, curved: bool) -> None:
         self.solver, self.unit, self.view, self.shift = fit._solver(), fit._unit, view, shift
         self.box, self.whole_box, self.curved, self.visited = box, fit._box, curved, [origin]
+        if curved:
+            self.whole_box = Box.join(fit._rows.size, box)
 
     def seen(self, x: Array) -> Array:
         return self.view @ x[-self.view.shape[1] :] + self.shift
@@ -83,24 +87,62 @@ def coefficient_limits(fit: "OrdinalFit", position: int, quantile: float) -> tup
 
 def loading_limits(fit: "OrdinalFit", position: int, quantile: float) -> tuple[float, float]:
     """The smallest interval that holds every value which the likelihood allows, on any of its peaks."""
-    surface, loading = fit._loading_surface, fit.loading
+    loading = fit.loading
     assert loading is not None
-    ratio = fit._others_uncertainty.se[position] / surface.uncertainty.se[position]
+    ratio = fit._others_uncertainty.se[position] / fit._loading_surface.uncertainty.se[position]
     quantile *= ratio if np.isfinite(ratio) else 1.0
-    size, link, ceiling = loading.size, loading.links[position], fit.optimum.value + quantile**2 / 2
+    size, name, ceiling = loading.size, loading.names[position], fit.optimum.value + quantile**2 / 2
     allows_none = fit._value_without_effect < ceiling
-    if allows_none and loading.names[position] in ("w_inf", "rho"):
-        return link.lower, link.upper
+    on_edge = _on_the_edge(fit, ceiling) if name in ("w_inf", "s_inf") else []
+    if (allows_none and name in ("w_inf", "rho")) or (on_edge and name == "w_inf"):
+        return loading.links[position].lower, loading.links[position].upper
     view = np.eye(len(fit._evaluation.information.corner))[-size:]
+    # The reported scales change sign together where the first passes 0. The search stays on one side, ...
+    box, natural = loading.box, loading.natural
+    if isinstance(loading, KnownLoading):
+        # ... except that here the first is no coordinate, and the signed scales are followed through 0.
+        natural = loading.transform.dot
+    else:
+        box = Box(np.append(NEARLY_ZERO, box.lower[1:]), box.upper)
 
-    def limits_from(x: Array, surface: Surface) -> tuple[float, float]:
-        return profile_limits(surface, position, quantile, _Dragger(fit, x, view, 0.0, loading.box, curved=True))
+    def limits_from(x: Array, at: int = position) -> tuple[float, float]:
+        start = box.clip(_positive(loading, x[-size:]))
+        pinned = fit._pinned[-size:] if x is fit.optimum.x else np.ones(size, dtype=bool)
+        surface = replace(fit._loading_surface, x=start, box=box, natural=natural, pinned=pinned)
+        drag = _Dragger(fit, np.append(x[:-size], start), view, 0.0, box, curved=True)
+        return profile_limits(surface, at, quantile, drag)
 
-    lower, upper = limits_from(fit.optimum.x, surface)
-    # A rough value may be out by 0.1, and a search from outside the region would not return to it.
-    for peak in sorted((peak for peak in fit._peaks if peak.value < ceiling - 0.1), key=lambda peak: peak.value):
-        value = loading.natural(peak.x[-size:])[position]
-        if value < lower or value > upper or any(peak is rival for rival in fit._rivals):
-            found = limits_from(peak.x, replace(surface, x=peak.x[-size:], pinned=np.ones(size, dtype=bool)))
+    lower, upper = limits_from(fit.optimum.x)
+    # A rough value may be out by 0.02, and a search from outside the region would not return to it.
+    allowed = sorted([peak for peak in fit._peaks if peak.value < ceiling - 0.02] + on_edge, key=lambda p: p.value)
+    # The late loading ranges furthest at the ends of rho's range, where a search from the best peak may never go.
+    ends = {pick(peak.x[-1] for peak in allowed) for pick in (min, max)} if allowed and loading.has_rho else set()
+    for peak in allowed:
+        value = natural(box.clip(_positive(loading, peak.x[-size:])))[position]
+        remote = any(peak is rival for rival in fit._rivals) or (name in ("w_inf", "s_inf") and peak.x[-1] in ends)
+        if value < lower or value > upper or remote:
+            found = limits_from(peak.x)
             lower, upper = min(lower, found[0]), max(upper, found[1])
-    return (min(lower, 0.0), max(upper, 0.0)) if allows_none else (lower, upper)
+    if position and isinstance(loading, KnownLoading) and limits_from(fit.optimum.x, 0)[0] == 0:
+        return min(lower, -upper), max(upper, -lower)
+    estimate = 0.0 if allows_none else fit._others.values[position]
+    return float(np.fmin(lower, estimate)), float(np.fmax(upper, estimate))
+
+
+def _positive(loading: Loading, x: Array) -> Array:
+    first = loading.transform[0] @ x if isinstance(loading, KnownLoading) else x[0]
+    return np.where((np.arange(len(x)) < loading.scales) & (first < 0), -x, x)
+
+
+def _on_the_edge(fit: "OrdinalFit", ceiling: float) -> list[Optimum]:
+    """Allowed points with no effect at the first follow-up. There the later scale may have either sign."""
+    loading, solver, size = fit.loading, fit._solver(), fit._rows.size
+    found = []
+    for working in loading.scan()[:, None] if isinstance(loading, DecayLoading) else np.empty((1, 0)):
+        start = np.concatenate([fit.optimum.x[:size], [NEARLY_ZERO, 0.7], working])
+        held = size + np.array([0, 2][: 1 + len(working)])
+        box = solver.box.holding(held, start[held])
+        optimum = solver.rough(start, box)
+        if optimum.value < ceiling + 0.3 and (optimum := solver.solve(optimum.x, box).optimum).value < ceiling:
+            found += [optimum, replace(optimum, x=np.where(np.arange(len(start)) == size + 1, -optimum.x, optimum.x))]
+    return found

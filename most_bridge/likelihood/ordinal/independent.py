@@ -103,14 +103,23 @@ class IndependentLikelihood:
 
     def start(self) -> Array:
         rows = self.rows
-        null = np.concatenate([self.link.quantile(rows.marginal_shares()), np.zeros(len(rows.columns))])
-        if len(rows) < SAMPLE_FROM or not rows.few or len(rows.gap_columns):
+        if len(rows) >= SAMPLE_FROM and rows.few and not len(rows.gap_columns):
+            sample = rows.take(np.sort(np.random.default_rng(0).integers(len(rows), size=len(rows) // 16)))
+            if np.bincount(sample.level, minlength=rows.intercepts + 1).min() >= 5:
+                # The loose tolerance stops a coefficient that is separated in the sample alone from running away.
+                smaller = IndependentLikelihood(sample, self.link)
+                return smaller.solve(smaller.start(), tolerance=2.0).optimum.x
+        shares = rows.marginal_shares()
+        null = np.concatenate([self.link.quantile(shares), np.zeros(len(rows.columns))])
+        if self.link.name == "cauchit" or rows.weights is not None or rows.offset is not None or len(rows.gap_columns):
             return null
-        sample = rows.take(np.sort(np.random.default_rng(0).integers(len(rows), size=len(rows) // 16)))
-        if np.bincount(sample.level, minlength=rows.intercepts + 1).min() < 5:
-            return null
-        # The loose tolerance stops a coefficient that is separated in the sample alone from running away.
-        return Descent(IndependentLikelihood(sample, self.link).evaluate).run(null, tolerance=2.0).optimum.x
+        # Least squares on each level's latent score saves about three iterations. The columns are orthonormal.
+        score = -self.link.quantile((np.append(1, shares) + np.append(shares, 0)) / 2).take(rows.level)
+        score -= score.mean()
+        slopes = rows.columns @ score / len(rows)
+        stretch = max(1 - slopes @ slopes * len(rows) / (score @ score), 0.1) ** -0.5
+        null[rows.intercepts :] = slopes
+        return null * stretch if np.abs(slopes @ rows.columns).max() < 6 else np.append(null[: len(shares)], 0 * slopes)
 
     def solve(
         self, start: Array, box: Box | None = None, penalty: Penalty | None = None, tolerance: float = TOLERANCE

@@ -12,6 +12,8 @@ from most_bridge.arrays import Array
 from most_bridge.errors import require_choice
 
 EDGE = 1e100
+# Exponents are kept above minus this, because np.exp is five times slower where it underflows.
+FAINT = 200.0
 
 
 class Terms(NamedTuple):
@@ -27,6 +29,10 @@ class Terms(NamedTuple):
     upper_curvature: Array
     lower_curvature: Array
     coupling: Array | None
+
+
+def _exp(z: Array) -> Array:
+    return np.exp(np.maximum(z, -FAINT)) * (z > -FAINT)
 
 
 class CumulativeLink:
@@ -85,9 +91,9 @@ class Logit(CumulativeLink):
             near_upper, near_lower = np.maximum(upper, -300), np.minimum(lower, 300)
             terms = self.shifting_terms(near_upper, near_lower, gap)
             return terms._replace(log_p=terms.log_p + (upper - near_upper) - (lower - near_lower))
-        above = np.negative(upper)
-        np.exp(above, out=above)
-        below = np.exp(lower)
+        above, below = np.minimum(upper, FAINT), np.maximum(lower, -FAINT)
+        np.exp(np.negative(above, out=above), out=above)
+        np.exp(below, out=below)
         inside_upper, inside_lower = above + 1, below + 1
         np.divide(1.0, inside_upper, out=inside_upper)
         np.divide(-1.0, inside_lower, out=inside_lower)
@@ -100,7 +106,7 @@ class Logit(CumulativeLink):
         return Terms(log_p, above, below, inside_upper, inside_lower, None)
 
     def with_gap_terms(self, terms: Terms, gap: Array) -> Terms:
-        share = -np.expm1(-np.minimum(gap, 700.0))
+        share = -np.expm1(-np.minimum(gap, 40.0))
         inverse = 1 / share
         slope = inverse - 1
         log_p, upper_slope, lower_slope = terms[:3]
@@ -125,7 +131,7 @@ class _Symmetric(CumulativeLink):
     def shifting_terms(self, upper: Array, lower: Array, gap: Array) -> Terms:
         log_p = self.log_interval(np.minimum(upper, -lower), np.minimum(lower, -upper), gap)
         (log_upper, upper_score), (log_lower, lower_score) = self.log_density(upper), self.log_density(lower)
-        above, below = np.exp(log_upper - log_p), -np.exp(log_lower - log_p)
+        above, below = _exp(log_upper - log_p), -_exp(log_lower - log_p)
         slope = above + below
         return Terms(log_p, above, below, above * (slope - upper_score), below * (slope - lower_score), -above * below)
 
@@ -197,10 +203,11 @@ class ComplementaryLogLog(CumulativeLink):
     def shifting_terms(self, upper: Array, lower: Array, gap: Array) -> Terms:
         # Below -600 the log-probability is linear; above 300 the probability is 0 to any precision.
         lift = np.maximum(-600 - upper, 0)
-        upper_hazard, lower_hazard = np.exp(np.minimum(upper + lift, 300)), np.exp(np.minimum(lower + lift, 300))
-        between = upper_hazard * -np.expm1(-gap)
-        share = -np.expm1(-between)
-        odds = np.exp(-between) / share
+        upper_hazard = np.exp(np.minimum(upper + lift, 300))
+        lower_hazard = np.exp(np.clip(lower + lift, -690, 300))
+        between = upper_hazard * -np.expm1(-np.minimum(gap, 40.0))
+        share = -np.expm1(-np.minimum(between, 40.0))
+        odds = _exp(-between) / share
         bend = 1 - between - between * odds
         above, extra = upper_hazard * odds, lower_hazard * odds
         below = -lower_hazard - extra

@@ -119,8 +119,8 @@ class MarginalLikelihood:
         return np.concatenate([loglik for *_, loglik in self.nodes(point, centres, rule)])
 
     def gap_terms(self, point: Point) -> Terms:
-        zeros = np.zeros((3, len(self.rows)))
-        return self.rows.weigh(self.link.with_gap_terms(Terms(*zeros, zeros[0, :0], zeros[0, :0], None), point.gap))
+        zeros = np.zeros((5, len(self.rows)))
+        return self.rows.weigh(self.link.with_gap_terms(Terms._make([*zeros, None]), point.gap))
 
     def evaluate(self, point: Point, centres: Centres, rule: tuple[Array, Array]) -> MarginalEvaluation | None:
         rows, size = self.rows, self.loading.size

@@ -14,6 +14,10 @@ FEW_INTERCEPTS = 32
 # Rows whose temporaries fit in the processor's cache.
 PART = 4096
 
+# Once a block this large has been freed, glibc keeps freed temporaries for reuse instead of returning each to the
+# system and faulting it in again, which otherwise takes most of a fit's time. The block itself is never touched.
+np.empty(30 << 20, dtype=np.uint8)
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -133,6 +137,8 @@ class Rows:
             if len(self.gap_columns):
                 total[-len(self.gap_columns) :] += self.gap_columns @ (columns * upper).T
             return total
+        if len(self.parts) == 1:
+            return self.spread(upper, lower) @ columns.T
         return sum(part.spread(upper[at], lower[at]) @ columns[:, at].T for at, part in self.parts)
 
     def curvature(self, upper: Array, lower: Array, coupling: Array) -> tuple[Array, Array, Array]:
