@@ -32,6 +32,7 @@ _EXPORTS = {
     "structures.arma": "corARMA",
     "structures.unstructured": "corSymm",
     "structures.spatial": "corExp corGaus corLin corRatio corSpher",
+    "inference.replicates": "run_replicates",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
