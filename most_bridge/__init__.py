@@ -33,6 +33,7 @@ _EXPORTS = {
     "structures.unstructured": "corSymm",
     "structures.spatial": "corExp corGaus corLin corRatio corSpher",
     "inference.replicates": "run_replicates",
+    "structures.variance_functions": "varFixed varIdent varPower varExp varConstPower varConstProp varComb",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
