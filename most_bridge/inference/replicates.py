@@ -120,6 +120,8 @@ def _configured_workers() -> int | None:
     from joblib.parallel import LokyBackend, get_active_backend
 
     backend, jobs = get_active_backend()
+    if backend.nesting_level:  # This is itself a worker of the caller's own loop, which has the other cores busy.
+        return 1
     return jobs or (None if isinstance(backend, LokyBackend) else -1)
 
 

@@ -4,6 +4,7 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 import tracemalloc
 
@@ -61,6 +62,16 @@ def test_a_dask_cluster_needs_no_other_change():
         found = run_replicates(lambda random: (inner(random), get_worker().address), 40, seed=1)
     alone = run_replicates(inner, 40, seed=1)
     assert ([value for value, _ in found.values], found.failures) == (alone.values, alone.failures)
+
+
+def test_a_run_inside_a_worker_stays_there():
+    def threads(_):
+        return set(run_replicates(lambda random: threading.get_ident(), 20, seed=1).values) == {threading.get_ident()}
+
+    assert joblib.Parallel(2, backend="threading")(joblib.delayed(threads)(each) for each in range(2)) == [True, True]
+    with joblib.parallel_config(backend="threading", n_jobs=2):
+        assert run_replicates(threads, 2, seed=1).values == [True, True]
+        assert not threads(None)
 
 
 def test_other_errors_stop_the_run():

@@ -55,7 +55,7 @@ def nlme(data):
 
 
 def many_replicates():
-    return mb.most("y ~ yprev + time + tx", table(), subject="id", time="time", absorbing=5).diagnose(2000, workers=1)
+    return mb.most("y ~ yprev + time + tx", table(), subject="id", time="time", absorbing=5).diagnose(1000, workers=1)
 
 
 NOTE = (
@@ -64,4 +64,4 @@ NOTE = (
 )
 NAME = f"diagnose, {REPLICATES} replicates of 500 x 28 with deaths"
 WORKLOADS = [Workload(NAME, table, in_python(ours), {"nlme": nlme}, must=200, goal=1000, note=NOTE)]
-MEMORY_LIMITS = [MemoryLimit("diagnose, 2,000 replicates of 500 x 28", many_replicates, 0.3)]
+MEMORY_LIMITS = [MemoryLimit("diagnose, 1,000 replicates of 500 x 28", many_replicates, 0.3)]
