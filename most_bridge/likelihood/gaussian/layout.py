@@ -66,7 +66,7 @@ def _group_lengths(lengths: Indices, power: int) -> list[slice]:
     """Cut lengths, longest first, into runs where the padding costs less than the overhead of another run."""
     costs, groups, first = lengths**power, [], 0
     while first < len(lengths):
-        window = costs[first : first + max(int(BATCH_CELLS * power // costs[first]), 4)]
+        window = costs[first : first + max(int(BATCH_CELLS * power // costs[first]), 1)]
         waste = np.cumsum(window[0] - window)
         count = int(np.searchsorted(waste, CHEAP_PADDING * power**2, "right"))
         if count < len(window) and window[count] < window[0]:
