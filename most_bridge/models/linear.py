@@ -10,7 +10,8 @@ from most_bridge.models.spec import Spec, model_formula
 from most_bridge.structures.base import numbers
 from most_bridge.structures.correlation import Correlation
 from most_bridge.structures.random import RandomStructure, random_levels
-from most_bridge.structures.variance import Variance, varFixed
+from most_bridge.structures.variance import Variance
+from most_bridge.structures.variance_functions import varFixed
 
 
 @dataclass(frozen=True)

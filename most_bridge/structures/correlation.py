@@ -12,7 +12,7 @@ from most_bridge.formula import Formula, Frame
 from most_bridge.inference.optimise import Box
 from most_bridge.structures.base import STEP, Structure, numbers, one_sided, with_jacobian
 from most_bridge.structures.parameters import Link, Parameter, Positive, Probability
-from most_bridge.structures.schedule import Schedule, middle, refuse_ties
+from most_bridge.structures.schedule import Axis, Schedule, middle, refuse_ties
 
 Pairs = tuple[Array, ...]
 
@@ -36,6 +36,10 @@ class Correlation(Structure):
     def __init__(self, value: Any = None, form: str = "~ 1", fixed: bool | dict[str, float] = False, **more: Any):
         if isinstance(value, str):
             raise SpecError(f'The first argument is the starting value. Write {type(self).__name__}(form="{value}").')
+        if more and type(self).__init__ is Correlation.__init__:
+            raise SpecError(
+                f"{type(self).__name__} has no argument {next(iter(more))}. It takes value, form and fixed."
+            )
         if not isinstance(fixed, bool | dict):
             raise SpecError(f"fixed must be True, False or a dict of parameters and their values, not {fixed!r}.")
         if value is not None:
@@ -92,13 +96,22 @@ class BoundCorrelation:
     has_start = False  # the user gave `value`, which is then the first of `starts`
     markov = False  # the correlation across two gaps is the product of theirs
     guarded = False  # matrices that are not positive definite are repaired
-    multimodal = False  # every start is tried, however well the first one ends
+    multimodal = False  # other peaks are looked for and noted, and the one that a given start leads to is kept
+    creased = False  # the likelihood has kinks along the first working parameter
     states = 0  # when not 0, the size of the matrices of `state_space`
     inestimable: Mask | None = None  # parameters on which the data have no bearing, reported as NaN
 
     def starts(self, hint: Hint) -> list[Array]:
         """Working starting values, the likeliest first."""
         raise NotImplementedError
+
+    def scan(self, x: Array) -> list[Array]:
+        """Points along a line through `x` on which other peaks may lie. Without any, every start is tried."""
+        return []
+
+    def kink(self, x: Array) -> float | None:
+        """If `creased`, the first working parameter at a kink close to `x`."""
+        return None
 
     def natural(self, x: Array) -> Array:
         raise NotImplementedError
@@ -138,19 +151,6 @@ class BoundCorrelation:
         pairs = self.pairs(coordinates[earlier], coordinates[later])
         matrix[later, earlier] = matrix[earlier, later] = self.evaluate(self.expand(x)[0], pairs)
         return matrix
-
-
-@dataclass(frozen=True)
-class Axis:
-    """Standard time: lags count in `gap`, and midpoints in `spread` from `origin`."""
-
-    gap: float = 1.0
-    origin: float = 0.0
-    spread: float = 1.0
-
-    @classmethod
-    def of(cls, schedule: Schedule) -> "Axis":
-        return cls(middle(schedule.gaps), float(schedule.times.mean()), float(schedule.times.std()) or 1.0)
 
 
 class PairwiseCorrelation(Correlation):

@@ -130,3 +130,16 @@ def refuse_ties(schedule: Schedule, name: str) -> None:
             f"{schedule.describe(row)} has two rows at time {where}, which {name} would correlate perfectly. "
             "Remove or average the repeat, or use a structure with a nugget, such as corExp(nugget=True)."
         )
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Standard time: lags count in `gap`, and midpoints in `spread` from `origin`."""
+
+    gap: float = 1.0
+    origin: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def of(cls, schedule: Schedule) -> "Axis":
+        return cls(middle(schedule.gaps), float(schedule.times.mean()), float(schedule.times.std()) or 1.0)

@@ -113,7 +113,10 @@ class corCompSymm(PairwiseCorrelation):
         return np.zeros((len(frame), 1)), None
 
     def parameters_on(self, schedule: Schedule) -> tuple[Parameter, ...]:
-        return (Between("Rho", -1 / max(int(schedule.sizes.max()) - 1, 1)),)
+        rho = Between("Rho", -1 / max(int(schedule.sizes.max()) - 1, 1))
+        # Beside a random intercept the lower limit can be the optimum. Any nearer to it, rounding shows.
+        rho.bounds = (-17.0, rho.bounds[1])
+        return (rho,)
 
     def starts(self, hint: Hint, schedule: Schedule, axis: Axis) -> list[list[float]]:
         return [[min(max((hint.near + hint.far) / 2, 0.0), 0.999)], [0.0], [0.8]]

@@ -18,6 +18,7 @@ METRICS = {"euclidean": 2.0, "maximum": np.inf, "manhattan": 1.0}
 RUNAWAY = 100.0
 # The nugget's odds move on a log scale above this, and on a linear one below, so that 0 is within reach.
 SMALL_ODDS = 0.1
+SCANNED = 16
 
 
 class SpatialCorrelation(Correlation):
@@ -153,6 +154,7 @@ class BoundSpatial(BoundCorrelation):
         upper = np.array([self._working_range(1e-10 * self.shortest), 2 * FAR])
         self.box = Box(lower[: len(parameters)][~self.held], upper[: len(parameters)][~self.held])
         self.multimodal = structure.compact and not self.held[0]
+        self.creased = self.multimodal and isinstance(structure, corLin)
         if type(structure) is corExp and schedule.coordinates.shape[1] == 1:
             self.markov, self.states = not structure.nugget, 1
 
@@ -160,14 +162,17 @@ class BoundSpatial(BoundCorrelation):
         schedule = self.schedule
         if schedule.coordinates.shape[1] == 1:
             return schedule.gaps
+        tree, apart = self._tree()
+        nearest = tree.query(tree.data, k=[2], p=self.order)[0][:, 0]
+        return nearest[nearest < 0.75 * apart]
+
+    def _tree(self) -> tuple[Any, float]:
+        """A search tree of the places, and the distance by which a further coordinate sets the series apart."""
         from scipy.spatial import cKDTree
 
-        # A further coordinate sets the series too far apart to be neighbours.
-        places = schedule.coordinates - schedule.coordinates.min(axis=0)
+        places = self.schedule.coordinates - self.schedule.coordinates.min(axis=0)
         apart = 2 * places.max(axis=0).sum() + 1e-300
-        places = np.column_stack([places, np.cumsum(~schedule.follows) * apart])
-        nearest = cKDTree(places).query(places, k=[2], p=self.order)[0][:, 0]
-        return nearest[nearest < 0.75 * apart]
+        return cKDTree(np.column_stack([places, np.cumsum(~self.schedule.follows) * apart])), apart
 
     def _working_range(self, excess: float) -> float:
         return float(np.arcsinh(self.reach / excess**self.structure.power))
@@ -208,6 +213,22 @@ class BoundSpatial(BoundCorrelation):
         others = [(0.6 * self.typical, 0.05), (0.3 * self.longest, 1 - near), (2 * self.longest, 1 - near)]
         starts = [self._start(*each) for each in [(range_, nugget), *others, (0.7 * self.shortest, 0.05)]]
         return starts if self.given is None else [self.working(self.given), *starts]
+
+    def scan(self, x: Array) -> list[Array]:
+        ranges = np.geomspace(0.3 * self.typical, 1.5 * self.longest, SCANNED)
+        ranges = np.append(ranges, self.longest * np.array([3.0, 10, 100]))
+        return [np.array([self._working_range(each), *x[1:]]) for each in ranges]
+
+    def kink(self, x: Array) -> float | None:
+        range_ = self.natural(x)[0]
+        if range_ > 1.01 * self.longest:
+            return None
+        first, second = self._tree()[0].query_pairs(1.01 * range_, self.order, output_type="ndarray").T
+        distances = self.pairs(self.schedule.coordinates[first], self.schedule.coordinates[second])[0]
+        distances = distances[distances > max(0.99 * range_, self.least * (1 + 1e-9))]
+        if not len(distances):
+            return None
+        return self._working_range(distances[np.abs(distances - range_).argmin()] - self.least)
 
     def pairs(self, first: Array, second: Array) -> Pairs:
         differences = np.abs(second - first)

@@ -10,13 +10,12 @@ from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Call, Expression, Formula, Frame
 from most_bridge.inference.optimise import Box
-from most_bridge.structures.base import Structure, numbers, one_sided
-from most_bridge.structures.parameters import Parameter, Positive, Real
+from most_bridge.structures.base import STEP, Structure, numbers
+from most_bridge.structures.parameters import Parameter
 from most_bridge.structures.schedule import nested_groupings
 
 FITTED = "fitted(.)"
 MOST_STRATA = 1000
-STEP = 1e-30
 
 
 class Variance(Structure):
@@ -25,6 +24,8 @@ class Variance(Structure):
     form: str
     fixed: Any
     parameters: ClassVar[tuple[Parameter, ...]] = ()
+    by_stratum_only: ClassVar[bool] = False  # it has no covariate, and one stratum is the others' reference
+    prefixes: ClassVar[tuple[str, ...]] = ("",)  # of the names of each part's parameters
 
     @property
     def parts(self) -> tuple["Variance", ...]:
@@ -50,6 +51,13 @@ class Variance(Structure):
         """Starting values for a covariate of size 1, when the multiple is near `unit`."""
         return [0.0]
 
+    def other_starts(self, unit: float) -> list[list[float]]:
+        """Further ones, for when the first leaves doubt."""
+        return []
+
+    def size(self, v: Array) -> float:
+        return float(np.abs(v).mean())
+
     def check(self, v: Array, text: str) -> None:
         """Refuse a covariate that gives a row no variance."""
 
@@ -58,148 +66,6 @@ class Variance(Structure):
             raise DataError(
                 f"{type(self).__name__} cannot use {text}, which is {problem} in {bad.sum()} rows. Use varExp."
             )
-
-
-class _OneParameter(Variance):
-    def __init__(self, value: Any = None, form: str = "~ fitted(.)", fixed: Any = None) -> None:
-        if isinstance(value, str):
-            raise SpecError(f'The first argument is the starting value. Write {type(self).__name__}(form="{value}").')
-        super().__init__(value=value, form=one_sided(form, "form", "~ time | arm").text, fixed=fixed)
-
-
-class varFixed(Variance):
-    """A variance proportional to a known covariate: sd = sigma sqrt(|v|)."""
-
-    value: str
-
-    def __init__(self, value: str) -> None:
-        formula = one_sided(value, "The argument of varFixed", "~ 1 / n")
-        super().__init__(value=formula.text)
-
-    @property
-    def formula(self) -> Formula:
-        return Formula.parse(self.value)
-
-    def log_sd(self, v: Array, *values: Array) -> tuple[Array, Sequence[Any]]:
-        return np.log(np.abs(v)) / 2, ()
-
-    def settings(self) -> tuple[list[Any], list[Any]]:
-        return [], []
-
-    def start(self, unit: float) -> list[float]:
-        return []
-
-    def check(self, v: Array, text: str) -> None:
-        self._refuse(v == 0, text, "0")
-
-
-class varIdent(_OneParameter):
-    """A standard deviation for each stratum, as a multiple of the first stratum's."""
-
-    parameters = (Positive("ratio"),)
-
-    def __init__(self, value: Any = None, form: str = "~ 1", fixed: Any = None) -> None:
-        super().__init__(value, form, fixed)
-
-    def log_sd(self, v: Array, *values: Array) -> tuple[Array, Sequence[Any]]:
-        return np.log(values[0]), (1 / values[0],)
-
-    def start(self, unit: float) -> list[float]:
-        return [1.0]
-
-
-class varPower(_OneParameter):
-    """sd = sigma |v|^power."""
-
-    parameters = (Real("power"),)
-
-    def log_sd(self, v: Array, *values: Array) -> tuple[Array, Sequence[Any]]:
-        logs = np.log(np.abs(v))
-        return values[0] * logs, (logs,)
-
-    def check(self, v: Array, text: str) -> None:
-        self._refuse(v == 0, text, "0")
-
-
-class varExp(_OneParameter):
-    """sd = sigma exp(expon v)."""
-
-    parameters = (Real("expon"),)
-
-    def log_sd(self, v: Array, *values: Array) -> tuple[Array, Sequence[Any]]:
-        return values[0] * v, (v,)
-
-    def scaled(self, values: list[Array], size: float, sign: int) -> list[Array]:
-        return [values[0] / size**sign]
-
-
-class _TwoParameters(Variance):
-    def __init__(self, form: str, fixed: Any, **values: Any) -> None:
-        if fixed is not None and not (isinstance(fixed, dict) and fixed.keys() <= values.keys()):
-            raise SpecError(f"fixed must be a dict with the keys {' or '.join(values)}, not {fixed!r}.")
-        super().__init__(**values, form=one_sided(form, "form", "~ time | arm").text, fixed=fixed)
-
-    def settings(self) -> tuple[list[Any], list[Any]]:
-        names = [parameter.name for parameter in self.parameters]
-        return [self.__dict__[name] for name in names], [(self.fixed or {}).get(name) for name in names]
-
-
-class varConstPower(_TwoParameters):
-    """sd = sigma (const + |v|^power)."""
-
-    parameters = (Positive("const"), Real("power"))
-
-    def __init__(self, const: Any = None, power: Any = None, form: str = "~ fitted(.)", fixed: Any = None) -> None:
-        super().__init__(form, fixed, const=const, power=power)
-
-    def log_sd(self, v: Array, *values: Array) -> tuple[Array, Sequence[Any]]:
-        powers = np.abs(v) ** values[1]
-        total = values[0] + powers
-        return np.log(total), (1 / total, powers * np.log(np.abs(v) + (v == 0)) / total)
-
-    def scaled(self, values: list[Array], size: float, sign: int) -> list[Array]:
-        return [values[0] * size ** (sign * values[1]), values[1]]
-
-    def start(self, unit: float) -> list[float]:
-        return [1.0, 0.5]
-
-
-class varConstProp(_TwoParameters):
-    """sd = sigma sqrt(const^2 + prop^2 v^2). Fit it with sigma=1, or one of the three is not identified."""
-
-    parameters = (Positive("const"), Real("prop"))
-
-    def __init__(self, const: Any = None, prop: Any = None, form: str = "~ fitted(.)", fixed: Any = None) -> None:
-        super().__init__(form, fixed, const=const, prop=prop)
-
-    def log_sd(self, v: Array, *values: Array) -> tuple[Array, Sequence[Any]]:
-        total = values[0] ** 2 + (values[1] * v) ** 2
-        return np.log(total) / 2, (values[0] / total, values[1] * v**2 / total)
-
-    def scaled(self, values: list[Array], size: float, sign: int) -> list[Array]:
-        # Only the size of prop matters, so it is reported positive.
-        return [values[0], values[1] * np.where(values[1].real < 0, -1, 1) / size**sign]
-
-    def start(self, unit: float) -> list[float]:
-        return [0.7 * unit, 0.7 * unit]
-
-
-class varComb(Variance):
-    """The product of several variance functions."""
-
-    functions: tuple[Variance, ...]
-
-    def __init__(self, *functions: Variance) -> None:
-        if not 0 < len(functions) <= 26 or not all(isinstance(function, Variance) for function in functions):
-            raise SpecError("varComb takes variance functions, such as varComb(varIdent(...), varPower(...)).")
-        super().__init__(functions=[part for function in functions for part in function.parts])
-
-    @property
-    def parts(self) -> tuple[Variance, ...]:
-        return self.functions
-
-    def __repr__(self) -> str:
-        return f"mb.varComb({', '.join(map(repr, self.functions))})"
 
 
 def _crossed(expression: Expression) -> list[Expression]:
@@ -227,7 +93,7 @@ class BoundVariance:
         codes, labels = _strata(formula, frame)
         order = np.argsort(np.unique(codes[met], return_index=True)[1])
         self.labels, self.strata = [labels[code] for code in order], np.argsort(order)[codes]
-        self.uses_fitted = formula.rhs.text == FITTED and not isinstance(function, varIdent)
+        self.uses_fitted = formula.rhs.text == FITTED and not function.by_stratum_only
         self.covariate, self.size = self._covariate(formula, frame), 1.0
         if not self.uses_fitted:
             self.use(self.covariate)
@@ -235,7 +101,7 @@ class BoundVariance:
         starts, fixed = function.settings()
         self.given, self.held_table = self._table(starts, "value"), self._table(fixed, "fixed")
         self.reported = np.ones(self.given.shape, dtype=bool)
-        if isinstance(function, varIdent):
+        if function.by_stratum_only:
             # As in nlme, the reference is the first stratum that the user gave no value.
             unnamed = np.isnan(self.held_table[0]) & (np.isnan(self.given[0]) | ~np.isnan(self.given[0]).any())
             if not unnamed.any():
@@ -250,10 +116,10 @@ class BoundVariance:
         self.box = Box(*np.array([parameter.bounds for parameter, _ in cells]).reshape(-1, 2)[~self.held].T)
 
     def _name(self, parameter: str, label: str) -> str:
-        return label if isinstance(self.function, varIdent) else f"{parameter}[{label}]" if label else parameter
+        return label if self.function.by_stratum_only else f"{parameter}[{label}]" if label else parameter
 
     def _covariate(self, formula: Formula, frame: Frame) -> Array:
-        if self.uses_fitted or isinstance(self.function, varIdent):
+        if self.uses_fitted or self.function.by_stratum_only:
             return np.ones(len(frame))
         if not formula.rhs.variables:
             raise SpecError(f'{type(self.function).__name__} needs a covariate, as in form="~ time".')
@@ -263,8 +129,7 @@ class BoundVariance:
         self.function.check(covariate, self.function.formula.rhs.text)
         self.covariate = covariate
         if rescale:
-            spread = covariate.std() if isinstance(self.function, varExp) else np.abs(covariate).mean()
-            self.size = float(spread) or 1.0
+            self.size = self.function.size(covariate) or 1.0
 
     def _table(self, settings: list[Any], argument: str) -> Array:
         table = np.full((len(settings), len(self.labels)), np.nan)
@@ -326,7 +191,7 @@ class BoundVariance:
 
     def start(self, residuals: Array, unit: float) -> Array:
         rows = [np.full(len(self.labels), value) for value in self.function.start(unit)]
-        if isinstance(self.function, varIdent):
+        if self.function.by_stratum_only:
             squares = residuals**2
             sd = np.sqrt((np.bincount(self.strata, squares) + squares.mean()) / (np.bincount(self.strata) + 1))
             rows = [sd / sd[~self.reported[0]]]
@@ -334,6 +199,12 @@ class BoundVariance:
         if np.isnan(self.given).all():
             return x
         return self.working(np.where(np.isnan(self.given), self._values(self._spread(x)), self.given)[self.reported])
+
+    def other_starts(self, unit: float) -> list[Array]:
+        if not self.free.any():
+            return []
+        others = [[1.0]] if self.function.by_stratum_only else self.function.other_starts(unit)
+        return [self._to_working([np.full(len(self.labels), value) for value in values]) for values in others]
 
     def log_sd(self, x: Array) -> tuple[Array, Sequence[Any]]:
         return self.function.log_sd(self.covariate, *self._values(self._spread(x)).take(self.strata, axis=1))
@@ -357,5 +228,4 @@ def variance_formulas(function: Variance) -> list[Formula]:
 
 
 def bind_variance(function: Variance, frame: Frame, met: Indices) -> list[BoundVariance]:
-    prefixes = [f"{chr(ord('A') + index)}." if isinstance(function, varComb) else "" for index in range(26)]
-    return [BoundVariance(part, frame, met, prefix) for part, prefix in zip(function.parts, prefixes)]
+    return [BoundVariance(part, frame, met, prefix) for part, prefix in zip(function.parts, function.prefixes)]

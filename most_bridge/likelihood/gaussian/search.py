@@ -1,18 +1,29 @@
-"""Finding the maximum of a gls or lme likelihood: starting values, further starts when in doubt, and boundaries."""
+"""Finding the maximum of a gls or lme likelihood: starting values, and further starts when in doubt."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from most_bridge.arrays import Array, Indices, Mask
-from most_bridge.inference.optimise import MANY_PARAMETERS, TOLERANCE, Optimum, best_of, minimise, settle
+from most_bridge.inference.optimise import MANY_PARAMETERS, TOLERANCE, Optimum, best_of, minimise
+from most_bridge.likelihood.gaussian.boundaries import (
+    SMALL_SCALE,
+    leave_level_edges,
+    onto_kink,
+    scales,
+    settle_boundaries,
+)
+from most_bridge.likelihood.gaussian.moments import moment_covariance
 from most_bridge.likelihood.gaussian.objective import LinearObjective
 from most_bridge.structures.correlation import Hint
 from most_bridge.structures.variance import BoundVariance
 
 # With at least this curvature in every direction the likelihood is close to quadratic, and one start is enough.
 WELL_DETERMINED = 2.0
+# A bump on a scan that is this far below the peak is not followed up.
+SCAN_DEPTH = 8.0
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,15 @@ class Solution:
     optimum: Optimum
     pinned: Mask
     rivals: tuple[Optimum, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        correlation = self.objective.correlation
+        if correlation is None or not correlation.multimodal or not self.rivals:
+            return ()
+        peaks = sorted({round(-float(rival.value), 3) for rival in self.rivals}, reverse=True)
+        higher = " The fit is the one reached from the value given." * bool(peaks[0] > 1e-3 - self.optimum.value)
+        return (f"The likelihood has other peaks, at {', '.join(map(str, peaks[:4]))}.{higher}",)
 
     def failed(self, message: str) -> "Solution":
         return replace(self, optimum=replace(self.optimum, converged=False, message=message))
@@ -62,6 +82,9 @@ def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance
 
     ratio = np.sqrt(share / (1 - share) / max(len(objective.random), 1))
     x = with_effects(x, ratio, 0.3 + 0.2 * ratio)
+    if correlation is None and objective.random and (spread := moment_covariance(objective.likelihood)) is not None:
+        only = objective.random[0]
+        x[objective.random_spans[0]] = only.from_standard([spread[own, own] for own, _ in only.spans])
     for level, span in zip(objective.random, objective.random_spans):
         if (given := level.given_start()) is not None:
             x[span] = given
@@ -70,7 +93,11 @@ def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance
         x = x.copy()
         x[objective.correlation_span] = candidate
         yield x
+    x = x.copy()
     x[objective.correlation_span] = candidates[0]
+    for part, span in zip(variance, objective.variance_spans):
+        for other in part.other_starts(unit):
+            yield np.concatenate([x[: span.start], other, x[span.stop :]])
     if objective.random:
         yield with_effects(x, 3 * ratio + 1, 3 * ratio + 1)
         if correlation is not None and len(candidates[0]):
@@ -80,14 +107,14 @@ def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance
 
 
 def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array | None = None) -> Solution:
-    correlation, tried = objective.correlation, []
-    thorough = correlation is not None and correlation.multimodal
-    optima: list[Optimum] = []
-    for start in starts:
-        tried.append(start)
-        optima.append(_descend(objective, start, None if optima else curvature))
-        if not thorough and len(optima) == 1 and _beyond_doubt(objective, optima[0]):
-            break
+    correlation, tried = objective.correlation, [next(starts)]
+    optima = [_descend(objective, tried[0], curvature)]
+    multimodal = correlation is not None and correlation.multimodal and curvature is None
+    scanned = _scan(objective, optima[0]) if multimodal and optima[0].converged else None
+    optima += [_descend(objective, start) for start in scanned or ()]
+    if (multimodal and scanned is None) or not _beyond_doubt(objective, optima[0]):
+        tried += starts
+        optima += [_descend(objective, start) for start in tried[1:]]
     best = best_of(optima)
     if correlation is not None and correlation.guarded and not best.converged:
         # The repair can make peaks of its own, so it is allowed only when no peak was found without it.
@@ -95,22 +122,61 @@ def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array 
             best = best_of([optimum for optimum in optima if optimum.converged])
         else:
             objective = objective.variant(repair=True)
-            best = best_of(optima := [_descend(objective, start, None) for start in tried])
-    if thorough and correlation is not None and correlation.has_start and optima[0].converged:
+            best = best_of(optima := [_descend(objective, start) for start in tried])
+    if multimodal and correlation is not None and correlation.has_start and _is_a_peak(optima[0]):
         best = optima[0]
-    rivals = [each for each in optima if each.converged and abs(each.value - best.value) > 1e-4]
-    best, pinned = _settle_boundaries(objective, best)
+    rivals = [each for each in optima if _is_a_peak(each) and abs(each.value - best.value) > 1e-4]
+    best, pinned = settle_boundaries(objective, best)
     return Solution(objective, best, pinned, tuple(rivals))
 
 
-def _descend(objective: LinearObjective, start: Array, curvature: Array | None) -> Optimum:
+def _scan(objective: LinearObjective, peak: Optimum) -> list[Array] | None:
+    """Starts near the other peaks on the structure's line through this one, or None if it has no such line."""
+    assert objective.correlation is not None
+    span = objective.correlation_span
+    line = [
+        np.concatenate([peak.x[: span.start], own, peak.x[span.stop :]])
+        for own in objective.correlation.scan(peak.x[span])
+    ]
+    if not line:
+        return None
+    line = sorted([*line, peak.x], key=lambda x: x[span.start])
+    with np.errstate(all="ignore"):
+        found = [objective(x) for x in line]
+    values, slopes = np.array([value for value, _ in found]), np.array([gradient[span.start] for _, gradient in found])
+    lowest = (values < np.append(values[1:], np.inf)) & (values <= np.append(np.inf, values[:-1]))
+    bracketed = np.append((slopes[:-1] < -1e-3) & (slopes[1:] > 1e-3), False)
+    chosen = np.flatnonzero((lowest | bracketed) & (values < peak.value + SCAN_DEPTH))
+    return [line[index] for index in chosen if line[index] is not peak.x]
+
+
+def _descend(objective: LinearObjective, start: Array, curvature: Array | None = None) -> Optimum:
     # Only random effects make saddles, so without them many parameters need no costly Hessian.
     confirm = objective.size <= MANY_PARAMETERS or bool(objective.random)
-    tolerance = TOLERANCE if confirm else TOLERANCE / 10
-    optimum = minimise(objective, start, objective.box, curvature=curvature, confirm=confirm, tolerance=tolerance)
+    run = partial(minimise, objective, box=objective.box, confirm=confirm, tolerance=TOLERANCE / (1 if confirm else 10))
+    if objective.correlation is None or not objective.correlation.creased:
+        optimum = run(start, curvature=curvature)
+    else:
+        # Steps zigzag across a crease, so stop now and then to see whether the peak is on one.
+        for _ in range(30):
+            optimum = run(start, max_iterations=20)
+            if not np.isfinite(optimum.value):
+                break
+            kink = onto_kink(objective, optimum)
+            optimum = kink if kink is not None and kink.value <= optimum.value + 1e-6 else optimum
+            if optimum.converged or (optimum.x == start).all():
+                break
+            start = optimum.x
     if objective.random and objective.box.touches(optimum.x)[: objective.correlation_span.start].any():
         return replace(optimum, converged=False, message="the random effects leave no residual variance")
-    return optimum
+    return leave_level_edges(objective, optimum) if optimum.converged else optimum
+
+
+def _is_a_peak(optimum: Optimum) -> bool:
+    """Not a plateau, such as that of a range too short to correlate anything."""
+    if not optimum.converged or optimum.curvature is None:
+        return False
+    return bool(np.abs(optimum.curvature.diagonal()).max() > 1e-4)
 
 
 def _beyond_doubt(objective: LinearObjective, optimum: Optimum) -> bool:
@@ -118,30 +184,6 @@ def _beyond_doubt(objective: LinearObjective, optimum: Optimum) -> bool:
         return optimum.converged
     if objective.size > MANY_PARAMETERS and not objective.random:
         return True
-    if objective.box.touches(optimum.x).any() or (np.abs(optimum.x[_scales(objective)]) < 0.02).any():
+    if objective.box.touches(optimum.x).any() or (np.abs(optimum.x[scales(objective)]) < SMALL_SCALE).any():
         return objective.likelihood.regression.rows > 2000
     return bool(np.linalg.eigvalsh(optimum.curvature)[0] > WELL_DETERMINED)
-
-
-def _scales(objective: LinearObjective) -> Indices:
-    """The coordinates that are 0 where the random effects' covariance is singular."""
-    return np.flatnonzero(np.concatenate([[], *(level.diagonal for level in objective.random)]))
-
-
-def _settle_boundaries(objective: LinearObjective, optimum: Optimum) -> tuple[Optimum, Mask]:
-    """Put on its boundary each parameter that the likelihood cannot tell from it."""
-    pinned = np.zeros(objective.size, dtype=bool)
-    if not optimum.converged or optimum.curvature is None:
-        return optimum, pinned
-    effects = objective.correlation_span.start
-    if (np.abs(optimum.x[_scales(objective)]) < 0.02).any():
-        for index in np.flatnonzero(np.abs(optimum.x[:effects]) < 0.02):
-            optimum = settle(objective, optimum, int(index), 0.0)
-        pinned[:effects] = optimum.x[:effects] == 0
-    assert optimum.curvature is not None
-    for index in np.flatnonzero(np.abs(optimum.curvature.diagonal()[effects:]) < 1e-5) + effects:
-        # A parameter with no effect at all is not identified; one that has run along an asymptote is at its end.
-        if abs(optimum.x[index]) > 2:
-            edge = (objective.box.lower if optimum.x[index] < 0 else objective.box.upper)[index]
-            optimum = settle(objective, optimum, int(index), edge) if np.isfinite(edge) else optimum
-    return optimum, pinned
