@@ -94,9 +94,8 @@ def plot_loading(table: pd.DataFrame, spec: Any) -> Figure:
     return figure
 
 
-def plot_rho_profile(scan: pd.DataFrame, rho: float, llf: float) -> Figure:
+def plot_rho_profile(points: pd.DataFrame, rho: float, llf: float) -> Figure:
     figure, (panel,) = panels(size=(5.0, 3.4))
-    points = pd.concat([scan, pd.DataFrame({"rho": [rho], "llf": [llf]})]).sort_values("rho", kind="stable")
     panel.plot(points["rho"], points["llf"] - llf, marker="o", markersize=3, label="Profile")
     panel.plot([rho], [0], "D", color=COLOURS[1], label=f"Estimate, {rho:.3g}")
     panel.axhline(-PROFILE_DROP, color=MUTED, linestyle="--", linewidth=1, label="95% limit")

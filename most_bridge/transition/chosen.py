@@ -18,8 +18,8 @@ from most_bridge.models.ordinal_design import Outcome, Predictors
 from most_bridge.models.spec import model_formula
 from most_bridge.structures.base import one_sided
 from most_bridge.structures.loading import NAMED_LOADINGS, KnownLoading, Loading, TiedLoading, named_loading
-from most_bridge.transition.law import Law, LinearLaw, OrdinalLaw, as_numbers, pick
-from most_bridge.transition.population import BASELINE, Population, table_population
+from most_bridge.transition.law import LinearLaw, OrdinalLaw, as_levels, as_numbers, pick
+from most_bridge.transition.population import ABSORBED_AT_BASELINE, BASELINE, Population, table_population
 from most_bridge.transition.request import numbers
 from most_bridge.transition.table import LAG, absorbing_states
 from most_bridge.transition.visits import rows_of
@@ -56,24 +56,16 @@ def chosen_spec(
     return MostSpec(parsed.text, subject, time, None, family, loading, states, **ordinal)
 
 
-class _Reader(Law):
-    """Stands for the law before there is one: it knows only which columns the formulas read."""
-
-    def as_lag(self, values: Any) -> Any:
-        return values
-
-
 def chosen_law(
     spec: MostSpec, subjects: Any, grid: Array, start: float, params: Any, sigma: Any, loading_params: Any
 ) -> tuple[LinearLaw | OrdinalLaw, Population]:
     table, formula = Frame(subjects, spec.functions), Formula.parse(spec.formula)
     assert formula.response is not None
     name = formula.response.variables[0]
-    table = table.select(each for each in table.names if each not in (spec.subject, spec.time))
+    table = table.select(each for each in table.names if each not in (spec.subject, spec.time, "gap", "occasion"))
     built = dict.fromkeys((name, spec.time, LAG, BASELINE, "gap", "occasion"), np.zeros(len(table)))
-    reader = _Reader(lag=LAG, beta=np.empty(0), loading_x=np.empty(0))
-    reader.__dict__["covariates"] = [each for each in spec.columns(table.assign(built)) if each not in (name, LAG)]
-    population = replace(table_population(table, spec, reader, None, start), schedule=grid)
+    covariates = [each for each in spec.columns(table.assign(built)) if each not in (name, LAG)]
+    population = replace(table_population(table, spec, LAG, covariates, None, start), schedule=grid)
     if spec.levels is None:
         population = replace(population, baseline=as_numbers(population.baseline, name))
         lags = _spread_about(np.asarray(population.baseline))
@@ -81,7 +73,7 @@ def chosen_law(
         states, population, lags = _ordinal_states(spec, name, population)
 
     # Levels and bases are learned from every subject at every time, with the lags spread over them.
-    visits = population.visits(reader, grid, {})
+    visits = population.on_grid(LAG, covariates, grid, {})
     rows = np.arange(max(len(visits.frame), len(lags))) % len(visits.frame)
     frame = rows_of(visits.frame, rows).assign({LAG: pick(lags, np.arange(len(rows)) % len(lags))})
     shared = {"lag": LAG, **_loading(spec, frame, visits.elapsed.ravel()[rows], loading_params)}
@@ -96,7 +88,7 @@ def chosen_law(
     if sigma is not None:
         raise SpecError('sigma applies to family="gaussian". An ordinal outcome has the scale of its link.')
     outcome = Outcome(name, states)
-    predictors = Predictors.fit(formula, spec.partial, spec.constraint, frame, outcome, spec.contrasts)[0]
+    predictors: Any = Predictors.fit(formula, spec.partial, spec.constraint, frame, outcome, spec.contrasts)[0]
     values = _named("params", params, [*outcome.intercept_names(), *predictors.names])
     intercepts, beta, gamma = np.split(values, [outcome.size - 1, len(values) - predictors.pattern.shape[1]])
     if (np.diff(intercepts) >= 0).any():
@@ -123,15 +115,14 @@ def _spread_about(baseline: Array) -> Array:
 def _ordinal_states(spec: MostSpec, name: str, population: Population) -> tuple[Factor, Population, Any]:
     """The states, the subjects with their baselines in the lag's form, and each lag that can occur."""
     assert spec.levels is not None
-    given = population.baseline
-    baseline = in_order(given if isinstance(given, Factor) else Factor.from_numbers(given), name, spec.levels)
+    baseline = in_order(as_levels(population.baseline), name, spec.levels)
     states = baseline.with_codes(np.arange(len(spec.levels)))
     ends = [label(state) for state in spec.absorbing]
     if not set(ends) <= set(states.levels) or len(states) - len(set(ends)) < 1 or len(states) < 2:
         raise SpecError(f"levels needs two states or more, and absorbing some of them, not {list_levels(ends)}.")
     live = np.flatnonzero(~np.isin(states.levels, ends))
     if not np.isin(baseline.codes, live).all():
-        raise DataError("A baseline state is absorbing, so no transition follows it. Leave out such subjects.")
+        raise DataError(ABSORBED_AT_BASELINE)
     if states.values.dtype.kind in "iuf":
         return states, replace(population, baseline=as_numbers(baseline, name)), states.values[live].astype(float)
     lags = states.keep_levels(live).declared(ordered=False).with_codes(np.arange(len(live)))

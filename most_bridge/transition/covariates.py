@@ -63,13 +63,9 @@ class History:
         changes = (values[1:] != values[:-1]) & within
         if not isinstance(column, Factor) and column.dtype.kind != "M":
             numbers = to_floats(column)
-            with np.errstate(invalid="ignore"):
-                is_gap = np.abs(numbers[1:] - np.diff(self.time))[self.follows[1:]] <= 1e3 * self.tolerance
-                is_count = np.diff(numbers)[self.follows[1:]] == 1
-            # A table of transitions may have lost some rows, so a few gaps may differ.
-            if (name == "gap" or changes.any()) and is_gap.sum() >= 0.8 * len(is_gap):
+            if self._is_gap(name, numbers):
                 return Motion("gap")
-            if name == "occasion" and is_count.sum() >= 0.8 * len(is_count):
+            if name == "occasion" and _mostly(numbers[1:] == numbers[:-1] + 1, self.follows[1:]):
                 return Motion("occasion")
             if changes.any() and np.isfinite(numbers[rows]).all():
                 steps, gaps = np.diff(numbers[rows])[within], np.diff(time)[within]
@@ -84,6 +80,14 @@ class History:
         if telling and (values == values[first][inverse]).all():
             return Motion("clock", times=times, values=pick(column, rows[first]))
         return Motion("free")
+
+    def _is_gap(self, name: str, numbers: Array) -> bool:
+        """A column of another name must equal every gap, and the gaps must differ, or any column of 1s could pass."""
+        gaps, within, slack = np.diff(self.time), self.follows[1:], 1e3 * self.tolerance
+        agrees = np.abs(numbers[1:] - gaps) <= slack
+        if name == "gap":
+            return _mostly(agrees, within)
+        return bool(within.any() and agrees[within].all() and np.ptp(gaps[within]) > slack)
 
     def refuse_copies_of(self, lag: str, names: list[str]) -> None:
         """A column made from the lag beforehand would keep its observed values when the lag changes."""
@@ -117,15 +121,16 @@ class History:
 
         Each subject must have a value in some row. `motion` stands in for what these rows show.
         """
-        motion, column = motion or self.motion(name), self.frame.stored(name) if name in self.frame else None
+        motion = motion or self.motion(name)
         sure = np.zeros(len(moments.who), dtype=bool)
         if motion.kind in ("time", "gap", "occasion"):
-            return _like(column, getattr(moments, motion.kind)), sure
+            given = self.frame.stored(name) if name in self.frame else None
+            return _like(given, getattr(moments, motion.kind)), sure
         if motion.kind == "clock":
             places = nearest(motion.times, moments.time)
             absent = np.abs(motion.times[places] - moments.time) > self.tolerance
             return pick(motion.values, places), absent
-        assert column is not None
+        column = self.frame.stored(name)
         known = np.flatnonzero(~is_missing(column))
         if (motion.kind == "constant" and len(known) == len(column)) or not len(known):
             return pick(column, self.starts[moments.who]), sure
@@ -143,6 +148,11 @@ def time_tolerance(times: Array) -> float:
 
 def nearest(rising: Array, wanted: Any) -> Indices:
     return np.searchsorted((rising[1:] + rising[:-1]) / 2, wanted)
+
+
+def _mostly(holds: Mask, rows: Mask) -> bool:
+    """A table of transitions may have lost some rows, so a few need not follow from the row before."""
+    return bool(holds[rows].sum() >= 0.8 * rows.sum())
 
 
 def _is_monotone(values: Array) -> bool:

@@ -11,7 +11,7 @@ from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Factor
 from most_bridge.formula.columns import Column, to_column
 from most_bridge.formula.factor import label, list_levels
-from most_bridge.transition.law import Law, pick
+from most_bridge.transition.law import Law, as_levels, pick
 from most_bridge.transition.population import BASELINE, SCHEDULED, Population
 
 MOST_LEVELS = 30
@@ -55,7 +55,7 @@ def make_groups(by: Any, split: Any, law: Law, population: Population, study: Po
     refuse_past(
         MOST_GROUPS, np.prod([float(len(each)) for each in choices.values()]), "The number of groups", "Shorten by."
     )
-    members = {name: _as_factor(population.at_entry(name, law.lag)).codes_in(choices[name].levels) for name in splits}
+    members = {name: as_levels(population.at_entry(name, law.lag)).codes_in(choices[name].levels) for name in splits}
     groups = []
     for codes in itertools.product(*(range(len(each)) for each in choices.values())):
         chosen, settings, values = population.chosen, {}, {}
@@ -82,7 +82,7 @@ def _names(argument: str, given: Any) -> list[str]:
 
 def _choices(name: str, given: Any, law: Law, population: Population) -> Factor:
     """Each value once."""
-    found = _as_factor(pick(population.at_entry(name, law.lag), population.chosen))
+    found = as_levels(pick(population.at_entry(name, law.lag), population.chosen))
     if name not in (law.lag, BASELINE) and population.history.motion(name).kind != "constant":
         found = population.history.frame.factor(name)
     if given is None:
@@ -90,15 +90,11 @@ def _choices(name: str, given: Any, law: Law, population: Population) -> Factor:
         refuse_past(MOST_LEVELS, len(found.values), f"The number of values of {name}", remedy)
         return found.with_codes(np.arange(len(found.values)))
     column = to_column(name, as_list(given))
-    factor = _as_factor(column)
+    factor = as_levels(column)
     if not len(factor) or factor.codes.min() < 0:
         raise SpecError(f"by must give one or more values of {name}, such as {list_levels(found.levels, 2)}.")
     factor = factor.keep_levels(np.array(list(dict.fromkeys(factor.codes.tolist()))))
     return factor.with_codes(np.arange(len(factor.values)))
-
-
-def _as_factor(column: Column) -> Factor:
-    return column.drop_unused() if isinstance(column, Factor) else Factor.from_numbers(column)
 
 
 def comparisons(groups: list[Group], versus: Any) -> list[tuple[int, int]]:

@@ -152,7 +152,7 @@ class OrdinalLaw(Law):
     def as_lag(self, values: Outcome) -> Outcome:
         if self.lag_levels is None:
             return as_numbers(values, self.lag)
-        given = values if isinstance(values, Factor) else Factor.from_numbers(values)
+        given = as_levels(values)
         codes = given.codes_in(self.lag_levels.levels)
         if codes.min() < 0:
             state = given.levels[given.codes[codes.argmin()]]
@@ -164,7 +164,7 @@ class OrdinalLaw(Law):
 
     def codes_of(self, values: Outcome) -> Indices:
         """Each value's state; -1 if it is missing, or is a baseline value that no follow-up has."""
-        return (values if isinstance(values, Factor) else Factor.from_numbers(values)).codes_in(self.states.levels)
+        return as_levels(values).codes_in(self.states.levels)
 
     def cuts(self, partial: Array) -> Array:
         return self.predictors.cuts(self.intercepts, self.gamma, partial)
@@ -225,6 +225,11 @@ def as_numbers(values: Outcome, name: str) -> Array:
         return values.spread(values.values)
     except (TypeError, ValueError):
         raise DataError(f"{name} must hold numbers, but it has {list_levels(values.levels)}.") from None
+
+
+def as_levels(column: Outcome) -> Factor:
+    """Any column as a factor of the values that it has."""
+    return column.drop_unused() if isinstance(column, Factor) else Factor.from_numbers(column)
 
 
 def pick(column: Any, rows: Indices) -> Any:

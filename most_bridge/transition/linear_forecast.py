@@ -81,8 +81,8 @@ def with_gradient(summary: Callable[[LinearLaw], Array], law: LinearLaw, root: A
 
 def _moved(law: LinearLaw, change: Array) -> LinearLaw:
     size = len(law.beta)
-    moved = {"beta": law.beta + change[:size], "loading_x": law.loading_x + change[size:-1]}
-    return replace(law, sigma=law.sigma * np.exp(change[-1]), **moved)
+    beta, loading_x = law.beta + change[:size], law.loading_x + change[size:-1]
+    return replace(law, beta=beta, loading_x=loading_x, sigma=law.sigma * np.exp(change[-1]))
 
 
 def covariance_root(fit: Any) -> Array:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from most_bridge.errors import SpecError
 from most_bridge.models.fit import check_level
 from most_bridge.transition.linear_forecast import covariance_root
 from most_bridge.transition.loading_curve import loading_curve
@@ -91,6 +90,12 @@ class TransitionMethods(Reports):
         check_level(level)
         return loading_curve(self._source, self.transitions, float(ndtri((1 + level) / 2)))
 
+    def rho_profile(self) -> pd.DataFrame:
+        """For `decay`, the highest log-likelihood `llf` at about 20 values of `rho`, the estimate among them."""
+        from most_bridge.transition.rho_profile import rho_profile
+
+        return rho_profile(self)
+
     def plot_transitions(self: Any, replicates: int = 200, *, seed: Any = 1, workers: int | None = None) -> "Figure":
         """`observed_transitions`, in a panel for each previous state."""
         from most_bridge.report.plots_transition import plot_transitions
@@ -104,9 +109,7 @@ class TransitionMethods(Reports):
         return plot_loading(self.loading_curve(level), self.spec)
 
     def plot_rho_profile(self: Any) -> "Figure":
-        """The profile log-likelihood at the values of `rho` that the search visited, and at the estimate."""
+        """`rho_profile`, with the estimate and the level that bounds a 95% interval."""
         from most_bridge.report.plots_transition import plot_rho_profile
 
-        if self.spec.loading != "decay":
-            raise SpecError(f'Only loading="decay" has a rho. This fit has loading={self.spec.loading!r}.')
-        return plot_rho_profile(self.rho_scan, float(self.loading_params["rho"]), self.llf)
+        return plot_rho_profile(self.rho_profile(), float(self.loading_params["rho"]), self.llf)

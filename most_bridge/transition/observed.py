@@ -1,6 +1,7 @@
 """A study's transitions, counted, beside those of studies simulated from its fit."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -69,4 +70,4 @@ def _edges(seen: Array) -> Array:
 
 
 def _names(edges: list[str]) -> list[str]:
-    return [f"to {edge}" for edge in edges] + [f"over {edges[-1]}"]
+    return [f"<= {edges[0]}", *(f"{low} to {high}" for low, high in pairwise(edges)), f"> {edges[-1]}"]

@@ -82,13 +82,13 @@ class ExactOccupancy:
         """Over subjects and nodes, in pieces that stay in the processor's cache."""
         count = len(self.law.states)
         chains = max(1, CACHED_CELLS // (count * max(self.lines, count)))
-        size, total = max(1, chains // len(nodes)), 0.0
+        size, total = max(1, chains // len(nodes)), np.zeros(1)
         for first in range(0, len(weight), size):
             at = slice(first, first + size)
             piece = [(cuts[at], loading[at], design[at]) for cuts, loading, design in steps]
             for few in np.array_split(nodes, -(-len(nodes) // chains)):
                 total = total + self._recurse(piece, weight[at, None] * _density(few), some[at], few)
-        return np.asarray(total)
+        return total
 
     def _recurse(self, steps: list[tuple[Array, Array, Array]], mass: Array, some: Indices, nodes: Array) -> Array:
         """Each chain carries a line of probabilities, and under it a line of derivatives for each parameter."""

@@ -19,6 +19,7 @@ from most_bridge.transition.visits import MOST_VISITS, Visits, frame_of, shared_
 
 BASELINE = "y0"
 SCHEDULED = ("time", "gap", "occasion", "clock")
+ABSORBED_AT_BASELINE = "A baseline state is absorbing, so no transition follows it. Leave out such subjects."
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,24 @@ class Population:
         column = self.history.at(name, moments, Motion("free"))[0]
         has_value = np.bincount(self.history.who, ~is_missing(self.history.frame.stored(name))) > 0
         if not has_value[self.chosen].all():
-            raise DataError(f"{self.describe(self.chosen[~has_value[self.chosen]][0])} has no {name}. Fill it in.")
+            raise DataError(
+                f"{name} is empty for {self.describe(self.chosen[~has_value[self.chosen]][0])}. Fill it in."
+            )
         return column
 
     def describe(self, subject: int) -> str:
-        return f"Subject {self.labels.levels[subject]}"
+        return f"subject {self.labels.levels[subject]}"
 
     def visits(self, law: Law, grid: Array, settings: Mapping[str, Column], carry: Collection[str] = ()) -> Visits:
         """Every chosen subject at every time of the grid. `settings` gives columns one value for all of them."""
+        visits = self.on_grid(law.lag, law.covariates, grid, settings, carry)
+        if isinstance(law, OrdinalLaw) and law.is_absorbing(visits.baseline).any():
+            raise DataError(ABSORBED_AT_BASELINE)
+        return replace(visits, baseline=law.as_lag(visits.baseline))
+
+    def on_grid(
+        self, lag: str, covariates: list[str], grid: Array, settings: Mapping[str, Column], carry: Collection[str] = ()
+    ) -> Visits:
         count, occasions = len(self.chosen), len(grid)
         refuse_past(MOST_VISITS, count * occasions, "Subjects times grid points", "Use fewer subjects or times.")
         time = np.tile(grid, (count, 1))
@@ -65,20 +76,18 @@ class Population:
         moments = Moments(
             self.chosen.repeat(occasions), time.ravel(), gap.ravel(), np.tile(np.arange(occasions) + 1, count)
         )
-        given = next((settings[name] for name in (law.lag, BASELINE) if name in settings), None)
+        given = next((settings[name] for name in (lag, BASELINE) if name in settings), None)
         baseline = pick(self.baseline, self.chosen) if given is None else pick(given, np.zeros(count, dtype=np.intp))
-        columns = {self.history.time_name: time.ravel()}
-        for name in law.covariates:
+        columns: dict[str, Column] = {self.history.time_name: time.ravel()}
+        for name in covariates:
             if name == BASELINE and (given is not None or name not in self.history.frame):
                 columns[name] = pick(baseline, np.arange(count).repeat(occasions))
             elif name in settings:
                 columns[name] = pick(settings[name], np.zeros(time.size, dtype=np.intp))
             else:
                 columns[name] = self._covariate(name, moments, self.carries or name in carry)
-        if isinstance(law, OrdinalLaw) and law.is_absorbing(baseline).any():
-            raise DataError("A baseline state is absorbing, so no transition follows it. Leave out such subjects.")
         planned = np.ones(time.shape, dtype=bool)
-        return Visits(frame_of(columns, self.history.frame), time - grid[0], planned, law.as_lag(baseline), time)
+        return Visits(frame_of(columns, self.history.frame), time - grid[0], planned, baseline, time)
 
     def _covariate(self, name: str, moments: Moments, carry: bool) -> Column:
         motion = self.motion(name)
@@ -95,7 +104,7 @@ class Population:
         if unknown.any() and not carry:
             at = int(unknown.argmax())
             raise DataError(
-                f"{name} changes over time, and {self.describe(moments.who[at]).lower()} has no value of it at "
+                f"{name} changes over time, and {self.describe(moments.who[at])} has no value of it at "
                 f"{self.history.time_name} {moments.time[at]:.10g}. Pass carry={name!r} to carry each subject's last "
                 "value forward, or give the values in new."
             )
@@ -114,7 +123,9 @@ def study_population(study: Study) -> Population:
     return Population(history, baseline, study.baseline_time, weight, study.rows.subject, chosen, schedule)
 
 
-def table_population(data: Any, spec: Any, law: Law, like: Population | None, start: float) -> Population:
+def table_population(
+    data: Any, spec: Any, lag: str, covariates: list[str], like: Population | None, start: float
+) -> Population:
     """Subjects from a table with a row for each, or with several rows for covariates that change.
 
     The baseline is in the lag's column, or `y0`, or else the outcome's. In that last case a time column gives the
@@ -125,14 +136,14 @@ def table_population(data: Any, spec: Any, law: Law, like: Population | None, st
         raise DataError("The table of subjects has no rows.")
     response = Formula.parse(spec.formula).response
     assert response is not None
-    column = next((name for name in (law.lag, BASELINE) if name in frame), None)
+    column = next((name for name in (lag, BASELINE) if name in frame), None)
     if column is None and not all(name in frame or name in frame.functions for name in response.variables):
-        raise DataError(f"The table of subjects needs each one's baseline, in a column {response.text} or {law.lag}.")
-    labels = frame.factor(spec.subject) if spec.subject in frame else Factor.from_numbers(np.arange(len(frame)))
-    if labels.codes.min() < 0:
-        raise DataError(f"A row in the table of subjects has no {spec.subject}. Fill it in, or remove the column.")
-    timed = spec.time in frame or len(labels.values) < len(frame)
+        raise DataError(f"The table of subjects needs each one's baseline, in a column {response.text} or {lag}.")
+    timed, motions = spec.time in frame, {name: _motion(name, spec.time, frame, like) for name in covariates}
+    for name in (name for name in covariates if motions[name].kind == "drift" and not timed and np.isnan(start)):
+        raise SpecError(f"{name} moves with {spec.time}, so its value needs a time. Pass start, the baseline's.")
     time = frame.numeric(spec.time) if timed else np.full(len(frame), np.nan_to_num(start))
+    labels = _subjects(frame, spec, time)
     order = series_order(labels.codes, time)
     history = History(frame.take(order), labels.codes[order], time[order], spec.time)
     entry = history.frame.take(history.starts)
@@ -140,11 +151,26 @@ def table_population(data: Any, spec: Any, law: Law, like: Population | None, st
     bad = _missing(baseline) if isinstance(baseline, Factor) else ~np.isfinite(baseline)
     if bad.any():
         raise DataError(f"Subject {labels.levels[bad.argmax()]} has no baseline. Fill it in, or leave the subject out.")
-    motions = {name: _motion(name, spec.time, frame, like) for name in law.covariates}
     count = len(history.starts)
     starts = history.time[history.starts] if timed and column is None else np.full(count, start)
     subjects = Population(history, baseline, starts, np.ones(count), labels, np.arange(count), None, motions, True)
     return subjects if like is None else replace(subjects, schedule=like.schedule)
+
+
+def _subjects(frame: Frame, spec: Any, time: Array) -> Factor:
+    """Rows belong together only if a subject has rows at several times: a resampled table repeats its ids."""
+    if spec.subject in frame:
+        labels = frame.factor(spec.subject)
+        if labels.codes.min() < 0:
+            raise DataError(f"A row in the table of subjects has no {spec.subject}. Fill it in, or remove the column.")
+        order = series_order(labels.codes, time)
+        follows, tied = np.diff(labels.codes[order]) == 0, np.diff(time[order]) == 0
+        if not (follows & tied).any():
+            return labels
+        if (follows & ~tied).any():
+            who = labels.levels[labels.codes[order[(follows & tied).argmax()]]]
+            raise DataError(f"{spec.subject} {who} has two rows at one {spec.time}. Remove one, or give it another id.")
+    return Factor(np.arange(len(frame)), values=np.asarray(frame.index))
 
 
 def _motion(name: str, time_name: str, frame: Frame, like: Population | None) -> Motion:

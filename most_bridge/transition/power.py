@@ -1,13 +1,14 @@
 """The power of a planned study, by simulating and fitting it many times."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from most_bridge.errors import DataError, SpecError
+from most_bridge.errors import ConvergenceError, DataError, SpecError
 from most_bridge.formula.factor import list_levels
 from most_bridge.inference.replicates import check_count, run_replicates
 from most_bridge.transition.groups import as_list
@@ -24,7 +25,10 @@ class _PValue:
     analysis: dict[str, Any]
 
     def __call__(self, generator: np.random.Generator) -> float:
-        fit = self.plan.spec.fit(self.plan.simulate(generator, self.size), **self.analysis)
+        study, spec = self.plan.simulate(generator, self.size), self.plan.spec
+        # A study in which nobody dies is a study like any other, but `most` would not know the state.
+        reached = [state for state in spec.absorbing if study[self.plan.law.name].isin([state]).any()]
+        fit = spec.fit(study, **({"absorbing": reached} | self.analysis))
         found = np.asarray(self.test(fit) if callable(self.test) else _wald(fit, as_list(self.test)))
         if found.size != 1 or found.dtype.kind != "f" or not 0 <= found.item() <= 1:
             raise DataError(f"The test must give one p-value, not {found.tolist()!r:.60}.")
@@ -63,6 +67,9 @@ def power_table(
     sizes = as_list(sizes)
     for size in sizes or [None]:
         check_count("subjects", size, MOST_VISITS // len(plan.times), least=2)
+    # A mistyped test or analysis is an error now, not a thousand failures later.
+    with suppress(ConvergenceError, DataError):
+        _PValue(plan, max(sizes), test, analysis)(np.random.default_rng(0))
     rows, notes = [], []
     for size in sizes:
         task = _PValue(plan, size, test, analysis)

@@ -75,7 +75,7 @@ class Process:
 
     def draw(self, generator: np.random.Generator) -> Array:
         """The outcomes of one study, as subjects by occasions; `absent` in the padding and after absorption."""
-        return self.follow(generator.standard_normal(self.planned.shape[1]), self.noise(generator))
+        return self.follow(generator.standard_normal(len(self.visits.planned)), self.noise(generator))
 
     def follow(self, effect: Array, noise: Array) -> Array:
         """The outcomes that these standard random effects and residuals lead to."""

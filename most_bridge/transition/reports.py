@@ -1,6 +1,6 @@
 """What trials report: where subjects are over time, for how long, and how that differs between arms."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -9,22 +9,19 @@ import pandas as pd
 
 from most_bridge.arrays import Array
 from most_bridge.errors import SpecError, refuse_past
-from most_bridge.formula import Factor
-from most_bridge.formula.factor import label, list_levels
 from most_bridge.transition import linear_forecast
-from most_bridge.transition.groups import as_list
-from most_bridge.transition.law import LinearLaw, OrdinalLaw
+from most_bridge.transition.law import LinearLaw, OrdinalLaw, as_levels
 from most_bridge.transition.occupancy import ExactOccupancy, exact_work
-from most_bridge.transition.occupancy_sampled import SampledOccupancy, paths_for
-from most_bridge.transition.request import Estimates, Options, Request, Source, numbers
+from most_bridge.transition.occupancy_sampled import MOST_RESULTS, SampledOccupancy, paths_for
+from most_bridge.transition.request import FEW_STATES, Estimates, Options, Request, Source, numbers
+from most_bridge.transition.states import state_scores, state_sets, state_values
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# With more states than this, the recursion gives way to simulation where it would take more than a few seconds.
-FEW_STATES = 15
-QUICK_WORK, MOST_WORK = 3e10, 1e13
-MOST_EXACT_STATES, MOST_PAIRED_STATES, MOST_LISTED_STATES = 300, 40, 1000
+# With more than a few states, the recursion gives way to simulation where it would take more than a few seconds.
+QUICK_WORK, MOST_WORK = 3e10, 2e12
+MOST_EXACT_STATES, MOST_PAIRED_STATES = 300, 40
 
 
 class Reports:
@@ -56,7 +53,7 @@ class Reports:
         method: "exact", "simulation", or "auto", which simulates only for an outcome with many values.
         """
         law, request = self._ordinal_law("occupancy"), Request(self._source, times, by, options)
-        names, members = _state_sets(law, states)
+        names, members = state_sets(law, states)
         found = _expectations(request, _at_steps(request), members, 1.0)
         return request.table(
             {"time": request.times.repeat(len(names)), "state": np.tile(names, len(request.times))}, found
@@ -71,7 +68,7 @@ class Reports:
         number of days. The arguments are those of `occupancy`.
         """
         law, request = self._ordinal_law("time_in_states"), Request(self._source, times, by, options, only_last=True)
-        names, members = _state_sets(law, states)
+        names, members = state_sets(law, states)
         start = request.start[np.concatenate([group.population.chosen for group in request.groups])]
         if np.isnan(start).any() or np.ptp(start) > 1e-9 * (request.grid[-1] - start.min()):
             raise SpecError("Time in states is counted from one baseline time, which the data do not give. Pass start.")
@@ -92,11 +89,9 @@ class Reports:
         """
         law, request = self._ordinal_law("transition_probabilities"), Request(self._source, times, by, options)
         count, cohorts = len(law.states), list(request.cohorts())
-        baselines = [
-            Factor.from_numbers(b) if not isinstance(b := visits.baseline, Factor) else b for visits, _ in cohorts
-        ]
+        baselines = [as_levels(visits.baseline) for visits, _ in cohorts]
         origins = dict(zip(law.states.levels, law.states.values.tolist()))
-        for baseline in map(Factor.drop_unused, baselines):
+        for baseline in baselines:
             origins |= {
                 name: value for name, value in zip(baseline.levels, baseline.values.tolist()) if name not in origins
             }
@@ -117,8 +112,8 @@ class Reports:
             gradient = ((joint[:, 1:] - value * margin[:, 1:]) / margin[:, :1]).transpose(0, 2, 1)
             found.append(Estimates(value.ravel().clip(0, 1), gradient.reshape(value.size, gradient.shape[2]), 1.0))
         previous = pd.Index(list(origins.values())).to_numpy()
-        previous = previous.astype(_state_values(law).dtype) if len(origins) == count else previous
-        keys = {"previous": previous[origin].repeat(count), "state": np.tile(_state_values(law), len(origin))}
+        previous = previous.astype(state_values(law).dtype) if len(origins) == count else previous
+        keys = {"previous": previous[origin].repeat(count), "state": np.tile(state_values(law), len(origin))}
         return request.table(keys if pooled else {"time": request.times[time].repeat(count), **keys}, found)
 
     def mean_outcome(
@@ -131,7 +126,7 @@ class Reports:
         """
         law, request = self._source.law, Request(self._source, times, by, options)
         if isinstance(law, OrdinalLaw):
-            found = _expectations(request, _at_steps(request), _scores(law, scores)[None], None)
+            found = _expectations(request, _at_steps(request), state_scores(law, scores)[None], None)
         elif scores is not None:
             raise SpecError("scores applies to an ordinal outcome.")
         else:
@@ -150,7 +145,8 @@ class Reports:
         if shares.min() <= 0 or shares.max() >= 1:
             raise SpecError(f"q must be between 0 and 1, such as 0.5, not {q!r:.60}.")
         if isinstance(law, OrdinalLaw):
-            found = [_quantiles(request, each, _scores(law, None), shares) for each in _occupancies(request)]
+            occupancies = _occupancies(request, len(request.steps) * len(shares))
+            found = [_quantiles(request, each, state_scores(law, None), shares) for each in occupancies]
         else:
             found = _linear(request, law, partial(linear_forecast.mixture_quantiles, steps=request.steps, q=shares))
         return request.table(
@@ -195,14 +191,16 @@ def _at_steps(request: Request) -> Array:
     return (np.arange(len(request.grid)) == request.steps[:, None]).astype(float)
 
 
-def _occupancies(request: Request) -> Iterator[ExactOccupancy | SampledOccupancy]:
+def _occupancies(request: Request, results: int) -> Iterator[ExactOccupancy | SampledOccupancy]:
     law, cohorts = request.source.law, list(request.cohorts())
     assert isinstance(law, OrdinalLaw)
     count, work = len(law.states), sum(exact_work(law, visits) for visits, _ in cohorts)
-    is_quick = count <= FEW_STATES or (work <= QUICK_WORK and count <= MOST_EXACT_STATES)
+    is_quick = count <= FEW_STATES or ((work <= QUICK_WORK or results > MOST_RESULTS) and count <= MOST_EXACT_STATES)
     if request.method == "exact" or (request.method == "auto" and is_quick):
         refuse_past(MOST_EXACT_STATES, count, "The number of states", 'Pass method="simulation".')
-        refuse_past(MOST_WORK, work, "The number of operations", 'Pass method="simulation", or fewer subjects in new.')
+        refuse_past(
+            MOST_WORK, work, "The number of operations", 'Use fewer subjects or results, or method="simulation".'
+        )
         return (ExactOccupancy(law, *cohort, _has_intervals(request)) for cohort in cohorts)
     paths = paths_for(len(request.source.population.start), law.size)
     request.notes.append(
@@ -214,7 +212,7 @@ def _occupancies(request: Request) -> Iterator[ExactOccupancy | SampledOccupancy
 
 def _expectations(request: Request, over_time: Array, over_states: Array, ceiling: Any) -> list[Estimates]:
     found = []
-    for occupancy in _occupancies(request):
+    for occupancy in _occupancies(request, len(over_time) * len(over_states)):
         value = (over_time @ occupancy.probabilities @ over_states.T).ravel()
         gradient = occupancy.gradient(over_time, over_states[None]) if _has_intervals(request) else np.empty(len(value))
         value = value if ceiling is None else np.minimum(value, ceiling)
@@ -256,44 +254,3 @@ def _linear(request: Request, law: LinearLaw, summary: Callable[[linear_forecast
         return Estimates(*linear_forecast.with_gradient(at, law, request.source.root))
 
     return [estimates(*cohort) for cohort in request.cohorts()]
-
-
-def _state_values(law: OrdinalLaw) -> Array:
-    """Whole numbers as integers, as a table of states most likely held them."""
-    values = law.states.values
-    is_whole = values.dtype.kind == "f" and (values == np.rint(values)).all() and np.abs(values).max() < 2**53
-    return values.astype(np.int64) if is_whole else values
-
-
-def _state_sets(law: OrdinalLaw, states: Any) -> tuple[Array, Array]:
-    """The names of some sets of states, and a row for each that marks its members."""
-    levels = law.states.levels
-    if states is None:
-        remedy = "Give sets of them in states, or use mean_outcome or quantile_outcome."
-        refuse_past(MOST_LISTED_STATES, len(levels), "The number of states", remedy)
-        return _state_values(law), np.eye(len(levels))
-    if not isinstance(states, Mapping):
-        members = as_list(states)
-        states = {members[0] if len(members) == 1 else ", ".join(map(label, members)): members}
-    sets = [[label(state) for state in as_list(members)] for members in states.values()]
-    unknown = sorted({state for members in sets for state in members} - set(levels))
-    if unknown or not sets or not all(sets):
-        problem = f"has no state {unknown[0]!r}" if unknown else "has no empty set of states"
-        raise SpecError(f"{law.name} {problem}. Its states at follow-up are {list_levels(levels)}.")
-    return pd.Index(list(states), tupleize_cols=False).to_numpy(), np.array(
-        [np.isin(levels, each) for each in sets], dtype=float
-    )
-
-
-def _scores(law: OrdinalLaw, scores: Any) -> Array:
-    levels = law.states.levels
-    if scores is None:
-        if not all(isinstance(value, int | float) for value in law.states.values.tolist()):
-            raise SpecError(f"The states of {law.name} are not numbers. Use occupancy, or mean_outcome with scores.")
-        return law.states.values.astype(float)
-    if isinstance(scores, Mapping):
-        by_label = {label(state): score for state, score in scores.items()}
-        scores = [by_label[level] for level in levels if level in by_label]
-    if len(as_list(scores)) != len(levels):
-        raise SpecError(f"scores must give a number to each of the states {list_levels(levels)}.")
-    return numbers("scores", scores, len(levels))

@@ -9,14 +9,16 @@ import pandas as pd
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError, SpecError, refuse_past, require_choice
+from most_bridge.formula.factor import list_levels
 from most_bridge.models.fit import check_level
 from most_bridge.transition.covariates import nearest, time_tolerance
 from most_bridge.transition.groups import as_list, comparisons, make_groups
-from most_bridge.transition.law import LinearLaw, OrdinalLaw
+from most_bridge.transition.law import LinearLaw, OrdinalLaw, as_levels
 from most_bridge.transition.population import Population, distinct_subjects, table_population
 from most_bridge.transition.visits import Visits
 
 MOST_GRID = 5000
+FEW_STATES = 15
 # Up to this share of a study's subjects may be left out for having entered after the grid begins.
 MOST_LATE = 0.2
 
@@ -57,7 +59,7 @@ class Estimates:
 
 
 class Request:
-    """`grid` holds the times of the transitions up to the last one reported, and `steps` the places of `times` in it."""
+    """`grid` holds the times of the transitions up to the last one reported, and `steps` where `times` are in it."""
 
     def __init__(self, source: Source, times: Any, by: Any, options: Options, only_last: bool = False) -> None:
         from scipy.special import ndtri
@@ -120,22 +122,23 @@ class Request:
 
     def _population(self, new: Any, start: Any, grid: Array) -> Population:
         population = study = self.source.population
-        if new is not None:
-            usual = float(np.median(study.start))
-            population = table_population(new, self.source.spec, self.source.law, study, usual)
-        starts, tolerance = population.start, time_tolerance(grid)
+        tolerance, usual = time_tolerance(grid), float(np.median(study.start))
         if start is not None:
-            starts = np.full(len(starts), numbers("start", start, 1)[0])
+            usual = numbers("start", start, 1)[0]
+        elif np.isnan(usual) and len(grid) > 1 and abs(2 * grid[0] - grid[1]) <= tolerance:
+            usual = 0.0  # A grid of equal steps from 0 shows its own start.
+        if new is not None:
+            law = self.source.law
+            population = table_population(new, self.source.spec, law.lag, law.covariates, study, usual)
+            _require_known_states(law, population, study)
+        unknown = np.isnan(population.start)
+        starts = np.where(unknown | (start is not None), usual, population.start)
         late = starts >= grid[0] - tolerance
-        if np.isnan(starts).any():
-            if new is None and study.schedule is not None:
-                late = study.history.time[study.history.starts] > study.schedule[0] + tolerance
-            # A grid of equal steps from 0 shows its own start.
-            if len(grid) > 1 and abs(2 * grid[0] - grid[1]) <= tolerance:
-                starts = np.zeros(len(starts))
+        if new is None and study.schedule is not None:
+            late |= unknown & (study.history.time[study.history.starts] > study.schedule[0] + tolerance)
         if late.mean() > (MOST_LATE if new is None else 0):
             raise DataError(
-                f"{population.describe(int(late.argmax()))} has its baseline at or after {self.time_name} "
+                f"The baseline of {population.describe(int(late.argmax()))} is at or after {self.time_name} "
                 f"{grid[0]:.10g}, where the grid begins. The grid lists follow-up times only: begin it later, or "
                 "give start to put every baseline at one time."
             )
@@ -195,9 +198,19 @@ class Request:
         return np.array([np.minimum(lower, found.value), np.maximum(upper, found.value)])
 
 
+def _require_known_states(law: LinearLaw | OrdinalLaw, new: Population, study: Population) -> None:
+    """With few states, a baseline that is none of them is a slip, even where the formula could take it."""
+    if isinstance(law, OrdinalLaw) and len(law.states) <= FEW_STATES:
+        known = dict.fromkeys((*law.states.levels, *as_levels(study.baseline).levels))
+        for state in (state for state in as_levels(new.baseline).levels if state not in known):
+            raise DataError(
+                f"The baseline {state!r} is not a state of {law.name}, which has {list_levels(list(known))}."
+            )
+
+
 def numbers(name: str, given: Any, most: int) -> Array:
     """One or more finite numbers."""
-    if hasattr(given, "__len__") and getattr(given, "ndim", 1):
+    if hasattr(given, "__len__") and not isinstance(given, str) and getattr(given, "ndim", 1) > 0:
         refuse_past(most, len(given), f"The length of {name}", "Give fewer values.")
     try:
         values = np.array(as_list(given), dtype=float)

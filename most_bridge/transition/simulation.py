@@ -9,10 +9,10 @@ import pandas as pd
 
 from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.errors import DataError, SpecError, refuse_past
-from most_bridge.formula import Factor, Formula, Name
+from most_bridge.formula import Factor, Formula, Name, parse_expression
 from most_bridge.formula.columns import Column, is_missing, to_pandas_values
 from most_bridge.transition.covariates import Moments
-from most_bridge.transition.law import OrdinalLaw, as_numbers, pick
+from most_bridge.transition.law import OrdinalLaw, as_levels, as_numbers, pick
 from most_bridge.transition.process import process_of
 from most_bridge.transition.study import Study
 from most_bridge.transition.table import _missing, _outcome
@@ -26,10 +26,25 @@ def generator_from(seed: Any) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
+def _is_factor_of_lag(study: Study) -> bool:
+    factors = (text for design in study.law.designs for text in design.levels)
+    return isinstance(study.lag, Factor) or any(study.law.lag in parse_expression(text).variables for text in factors)
+
+
+def _first_rows(study: Study) -> Indices:
+    """Each subject's first row with a lag that the model can start from. A later one would carry the real effect."""
+    known = ~_missing(study.lag)
+    if _is_factor_of_lag(study):
+        codes = as_levels(study.lag).codes
+        known &= np.isin(codes, codes[study.used])
+    rows = np.flatnonzero(known)
+    return rows[np.searchsorted(rows, study.history.starts)]
+
+
 class Simulator:
     """Studies like a fitted one, as arrays of subjects by occasions.
 
-    A subject's chain starts at its first transition that the fit used. `planned` marks the visits that it would make
+    A subject's chain starts at its baseline, or else its first known outcome. `planned` marks the visits that it would make
     if never absorbed, `seen` those of them whose outcome the study would record, and `real` holds the study's own
     outcomes in the form that `draw` gives. `frame` has a row for each cell, subject by subject.
     """
@@ -38,8 +53,7 @@ class Simulator:
         self.study, rows, history = study, study.rows, study.history
         self.ends: Indices = np.append(history.starts[1:], len(rows.time)) - 1
         visited, times = extend(rows.time, history.starts, rows.absorbed[self.ends])
-        used = np.flatnonzero(study.used)
-        first = used[np.searchsorted(used, history.starts)]
+        first = _first_rows(study)
         skipped, sizes = first - history.starts, np.array([len(own) for own in times])
         lengths, count = sizes - skipped, len(first)
         remedy = "Split or leave out the longest series."
@@ -146,7 +160,7 @@ class _Layout:
     def _extended(self, name: str, column: Column, added: Mask) -> Column:
         if not added.any() or self.simulator.study.history.motion(name).kind in ("constant", "free"):
             return column
-        filled = pick(self.simulator._column(name), self.cells)
+        filled, added = pick(self.simulator._column(name), self.cells), added & ~is_missing(column)
         if isinstance(column, Factor):
             return column.with_codes(np.where(added, filled.codes_in(column.levels), column.codes))
         return np.where(added, filled, column)
@@ -168,11 +182,7 @@ class _Layout:
         if not isinstance(self.law, OrdinalLaw):
             return np.where(where, drawn, np.asarray(column))
         if isinstance(column, Factor):
-            states = self.law.states
-            codes = np.append(states.codes_in(column.levels), -1)[drawn]
-            if (codes[where & (drawn >= 0)] < 0).any():
-                column = states.with_codes(column.codes_in(states.levels))
-                codes = drawn
+            codes = np.append(self.law.states.codes_in(column.levels), -1)[drawn]
             return to_pandas_values(column.with_codes(np.where(where, codes, column.codes)))
         values = np.where(where, as_numbers(self.law.states.with_codes(drawn), self.name), column)
         return values if np.isnan(values).any() else values.astype(column.dtype)

@@ -6,8 +6,8 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.formula import Frame
-from most_bridge.transition.covariates import nearest, time_tolerance
 from most_bridge.formula.columns import Column
+from most_bridge.transition.covariates import nearest, time_tolerance
 from most_bridge.transition.law import pick
 from most_bridge.transition.table import Outcome
 
