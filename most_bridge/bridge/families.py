@@ -2,7 +2,8 @@
 
 The adapter of a fit is the module `most_bridge.bridge.<fit.spec.reference>`. It has:
 
-- `reference(fit, timeout=None)`: R's reply, as `harness.record.read_reference` reads it;
+- `reference(fit, timeout=None)`: R's reply, as `harness.record.read_reference` reads it. It may also take
+  `captured`, a migrated script's estimates: it then skips R's own fit and replies with R's `loglik` at them;
 - `design(fit)`: the native columns by name, in the order of `fit.rows`;
 - `script(fit)`: the `Script` that fits the model in R;
 - optionally `amend(fit, record)`, which adds to the native record, and `tolerances(fit)`.

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from most_bridge.bridge.columns import used_frame
 from most_bridge.bridge.script import DATA, Script, estimates_for_r, r_call
 from most_bridge.bridge.structures import correlation_call, keep_positions, r_class, random_call, variance_call
 from most_bridge.bridge.worker import call
@@ -15,7 +16,7 @@ def design(fit: Any) -> dict[str, Any]:
     return {**dict(zip(fit.params.index, fit.exog.T)), "(response)": response}
 
 
-def reference(fit: Any, timeout: float | None = None) -> dict[str, Any]:
+def reference(fit: Any, timeout: float | None = None, captured: dict[str, float] | None = None) -> dict[str, Any]:
     plain, visits = _script(fit, at_estimates=False)
     blocks = [block for structure in _levels(fit).values() for block in structure.blocks]
     reply = call(
@@ -23,7 +24,9 @@ def reference(fit: Any, timeout: float | None = None) -> dict[str, Any]:
         script=plain.for_r(),
         estimates=estimates_for_r(fit),
         held=[f"{component}: {name}" for component, name in fit.held],
+        ridges=bool(fit.unidentified),
         visits=visits,
+        captured=captured,
         pooled=[block.formula.rhs.text for block in blocks if r_class(block) in ("pdIdent", "pdCompSymm")],
         timeout=timeout,
     )
@@ -42,7 +45,7 @@ def _levels(fit: Any) -> dict[Expression, Any]:
 
 def _script(fit: Any, at_estimates: bool) -> tuple[Script, Expression | None]:
     """R's own fit, from its default start or helped to our estimates, and the visits of a corSymm."""
-    given, levels, result = fit.spec.arguments(), _levels(fit), Script(fit.frame, fit.rows)
+    given, levels, result = fit.spec.arguments(), _levels(fit), Script(used_frame(fit), fit.rows)
     correlation, weights, sigma = given.get("correlation"), given.get("weights"), given.get("sigma")
     result.packages.append("nlme")
     if correlation is not None:
@@ -59,7 +62,7 @@ def _script(fit: Any, at_estimates: bool) -> tuple[Script, Expression | None]:
     if correlation is not None:
         arguments["correlation"] = correlation_call(result, fit, correlation, form, at_estimates)
         if r_class(correlation) == "corSymm" and form.covariates:
-            visits = result.expression(form.covariates[0])
+            visits = result.labelled(form.covariates[0])
     if weights is not None:
         arguments["weights"] = variance_call(result, fit, weights)
     control: dict[str, Any] = {"sigma": sigma} if sigma else {}

@@ -15,7 +15,8 @@ __all__ = ["design", "reference", "script"]
 
 def reference(fit: Any, timeout: float | None = None) -> dict[str, Any]:
     plain = _script(fit, start=None).for_r()
-    return call("linear_most_reference", script=plain, estimates=estimates_for_r(fit), timeout=timeout)
+    ridges = bool(fit.unidentified)
+    return call("linear_most_reference", script=plain, estimates=estimates_for_r(fit), ridges=ridges, timeout=timeout)
 
 
 def script(fit: Any) -> Script:

@@ -105,7 +105,9 @@ def _columns_of(script: Script, table: str) -> list[str]:
     for name, alias in script.names.items():
         column, value = script.columns[alias], r_call("getElement", Name(table), name)
         if isinstance(column, Factor) and column.kind != "logical":
-            value = r_call("factor", value, levels=column.levels, ordered=bool(column.ordered))
+            # The levels of a factor that only groups rows do not matter, and may be subjects' names.
+            levels = None if Name(alias) in script.groups - script.terms else column.levels
+            value = r_call("factor", value, levels=levels, ordered=bool(column.ordered))
         columns[alias] = value
     computed = [alias for alias in script.columns if alias not in columns]
     lines = _comment(f"Compute {', '.join(computed)} in R before running this.") if computed else []

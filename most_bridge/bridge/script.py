@@ -19,6 +19,7 @@ from most_bridge.formula.terms import Terms
 
 DATA = Name("data")
 PACKAGE_OF = {"ns": "splines", "bs": "splines", "rcs": "rms"}
+_MAKE_LEVELS = ("factor", "as.factor", "ordered", "as.ordered", "interaction")
 _is_plain = re.compile(r"[A-Za-z][A-Za-z0-9._]*").fullmatch
 # R prints 15 digits, so it would merge larger ids.
 _LARGEST_ID = 10**15
@@ -51,7 +52,7 @@ class Script:
     """Build it with `expression`, `formula` and the steps, then set `call`.
 
     nlme takes only syntactic names, so other columns get an alias. `aliases` maps each back to its text in a formula,
-    as it does a term whose Python constants were written out. `rows` are those of the fit, and `at_rows` is the table
+    as it does a term that had to be rewritten for R. `rows` are those of the fit, and `at_rows` is the table
     at them, if steps add columns to it.
     """
 
@@ -66,6 +67,8 @@ class Script:
         self.call: Call = r_call("identity", DATA)
         self.names = {name: self._alias(name, quote_name(name)) for name in frame.names}
         self.columns = {alias: _column(frame, name) for name, alias in self.names.items()}
+        self.groups: set[Expression] = set()  # what has been used to group rows, and in formulas' terms
+        self.terms: set[Expression] = set()
         self._computed: dict[Expression, Name] = {}
 
     def name(self, column: str) -> Name:
@@ -93,10 +96,33 @@ class Script:
             return self._compute_natively(node)
         if node.function in PACKAGE_OF:
             self.functions[node.function] = PACKAGE_OF[node.function]
-        result = Call(node.function, map(self.expression, node.arguments), node.names)
-        if node.function != "(" and any(name in self.frame.functions for name in node.variables):
+        convert = self.labelled if node.function in _MAKE_LEVELS else self.expression
+        result = Call(node.function, map(convert, node.arguments), node.names)
+        if node.function != "(" and self._restore(result.text) != node.text:
             self.aliases[result.text] = node.text
         return result
+
+    def labelled(self, node: Expression) -> Expression:
+        """As `expression`, for values that become levels. Integers and dates cross as doubles, which print otherwise."""
+        stored = self.frame.stored(node.name) if isinstance(node, Name) and node.name in self.frame else None
+        result = self.expression(node)
+        if not isinstance(stored, np.ndarray) or isinstance(self.columns[result.text], Factor):
+            return result
+        if stored.dtype.kind in "iu" and 1e5 <= np.abs(stored).max() < 2**31:
+            return r_call("as.integer", result)
+        if stored.dtype.kind == "M" and not (self.columns[result.text] % 1 > 0).any():
+            return r_call("as.Date", result, origin="1970-01-01")
+        return result
+
+    def stratum(self, node: Expression) -> Expression:
+        """A grouping factor whose labels name parameters."""
+        labelled = self.labelled(node)
+        self.terms.add(labelled)
+        if labelled == self.expression(node):
+            return self.group(node)
+        return self.add_column(
+            "A stratum as a factor.", f"{self.expression(node).text}_level", r_call("factor", labelled)
+        )
 
     def on_every_row(self, node: Expression) -> Expression:
         """As `expression`, for a value that is also read on rows which the fit does not use, such as baselines."""
@@ -109,6 +135,7 @@ class Script:
 
     def formula(self, formula: Formula) -> Call:
         right = self.expression(formula.rhs)
+        self.terms |= set(map(Name, right.variables))
         if formula.groups:
             nested = self.group(formula.groups[0])
             for group in formula.groups[1:]:
@@ -123,6 +150,7 @@ class Script:
             return self.formula(formula)
         assert formula.response is not None
         response = self.expression(formula.response)
+        self.terms |= set(map(Name, self.expression(formula.rhs).variables))
         for offset in offsets:
             assert isinstance(offset, Call)
             response = Call("-", (response, self.expression(offset.arguments[0])))
@@ -131,6 +159,7 @@ class Script:
     def group(self, node: Expression) -> Expression:
         """A grouping factor, which nlme wants as a plain column."""
         if isinstance(node, Name):
+            self.groups.add(self.expression(node))
             return self.expression(node)
         crossed = isinstance(node, Call) and node.function in (":", "*")
         parts = map(self.expression, node.split(node.function)) if isinstance(node, Call) and crossed else None
@@ -169,7 +198,9 @@ class Script:
     def set_contrasts(self, contrasts: Mapping[str, Any] | None) -> None:
         """Add steps that give factors their contrasts. Call it after the rows are dropped and before `formula`."""
         for key, choice in (contrasts or {}).items():
-            node = Name(key) if key in self.frame else Formula.parse(f"~{key}").rhs
+            node = Formula.parse(f"~{key}").rhs if "(" in key and key not in self.frame else Name(key)
+            if not set(node.variables) & {*self.frame.names, "yprev", "y0"}:
+                continue
             column = self.expression(node) if isinstance(node, Name) else self.compute(node, "A factor as a column.")
             assert isinstance(column, Name)
             factor = r_call("as.factor", column)
@@ -194,6 +225,11 @@ class Script:
         alias = f"{words}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:6]}"
         self.aliases[alias] = text
         return alias
+
+    def _restore(self, text: str) -> str:
+        for alias, true in reversed(self.aliases.items()):
+            text = text.replace(alias, true)
+        return text
 
     def _compute_natively(self, node: Expression) -> Name:
         """R cannot run the caller's Python functions, so it is sent their values."""

@@ -111,9 +111,9 @@ def variance_call(script: Script, fit: Any, structure: Any, prefix: str = "") ->
     if form.groups:
         # nlme crosses strata with * alone, and wants each as a plain column.
         first, *rest = (part for group in form.groups for cell in group.split("*") for part in cell.split(":"))
-        strata = script.group(first)
+        strata = script.stratum(first)
         for part in rest:
-            strata = Call("*", (strata, script.group(part)))
+            strata = Call("*", (strata, script.stratum(part)))
         right = Call("|", (right, strata))
     if kind == "varFixed":
         return r_call(kind, Call("~", [right]))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from most_bridge.bridge.columns import used_frame
 from most_bridge.bridge.script import DATA, Script, r_call
 from most_bridge.formula import Call, Formula, Name
 from most_bridge.formula.factor import label
@@ -13,7 +14,7 @@ def transition_steps(fit: Any) -> tuple[Script, Name]:
     every = spec.transitions(fit.frame)
     used = spec.columns(every.frame)
     transitions = every.complete(used)
-    script = Script(fit.frame, transitions.rows, transitions.frame)
+    script = Script(used_frame(fit), transitions.rows, transitions.frame)
     script.packages += ["nlme", "mostbridge"]
     response, elapsed = Formula.parse(spec.formula).response, script.unused_name("elapsed")
     assert response is not None
@@ -21,7 +22,7 @@ def transition_steps(fit: Any) -> tuple[Script, Name]:
         "most_transitions",
         DATA,
         Call("~", [script.on_every_row(response)]),
-        subject=script.name(spec.subject).name,
+        subject=script.group(Name(spec.subject)).text,
         time=script.name(spec.time).name,
         previous=spec.previous and script.name(spec.previous).name,
         absorbing=[label(state) for state in spec.absorbing] or None,

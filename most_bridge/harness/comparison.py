@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -169,6 +169,10 @@ def _intervals(ours: Record, theirs: Record, tolerances: Tolerances) -> Iterator
     def row(quantity: str, python: float, r: float, apart: float) -> Comparison:
         return Comparison("intervals", quantity, python, r, apart, tolerances.interval, "relative")
 
+    # Which parameters a ridge involves is a matter of thresholds, so it is enough that R finds it too.
+    confounded = {key for key, reason in ours.reasons.items() if reason == "unidentified"}
+    if any(_known(theirs.estimates[key].se) is None for key in confounded):
+        ours = replace(ours, estimates={key: each for key, each in ours.estimates.items() if key not in confounded})
     for key, mine in ours.estimates.items():
         other, link = theirs.estimates[key], ours.links.get(key, IDENTITY)
         if not (_informative(mine, link) or _informative(other, link)):

@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from most_bridge.bridge.columns import used_frame
 from most_bridge.errors import MostBridgeError
 from most_bridge.files import write_atomically
 from most_bridge.formula import Factor
 from most_bridge.harness.check import Check
 from most_bridge.harness.record import Estimate, Record, Reference, key_of, label
-from most_bridge.harness.validation import ask_r, judge
+from most_bridge.harness.validation import ask_r, judge, model_text
 
 FORMAT = "most-bridge golden"
 VERSION = 1
@@ -51,7 +52,7 @@ class Golden:
     @classmethod
     def of(cls, fit: Any, reference: Reference) -> "Golden":
         stored = dataclasses.replace(reference, at_ours=None, slope=None)
-        return cls(fit.spec.to_python(), column_hashes(fit), stored)
+        return cls(model_text(fit), column_hashes(fit), stored)
 
     def write(self, path: FilePath) -> None:
         reference = self.reference
@@ -96,7 +97,7 @@ class Golden:
     def check(self, fit: Any, name: FilePath = "the golden") -> Check:
         """Compare a fit with R's stored results, if they are for its model and data."""
         advice = "If that is intended, record it again from R."
-        if (model := fit.spec.to_python()) != self.model:
+        if (model := model_text(fit)) != self.model:
             raise GoldenChangedError(
                 f"The model has changed since {name} was recorded.\n"
                 f"  recorded: {self.model}\n  now:      {model}\n{advice}",
@@ -151,9 +152,9 @@ def staleness(fit: Any, path: FilePath, live: Check, *, verdict: bool = True) ->
 
 def column_hashes(fit: Any) -> dict[str, str]:
     """A hash of each column that a fit uses: its values in row order and, for a factor, its levels."""
-    hashes = {}
-    for name in sorted(fit.frame.names):
-        column = fit.frame.column(name)
+    hashes, frame = {}, used_frame(fit)
+    for name in sorted(frame.names):
+        column = frame.column(name)
         if isinstance(column, Factor):
             content = json.dumps([column.levels, column.ordered]).encode() + column.codes.astype("<i8").tobytes()
         else:

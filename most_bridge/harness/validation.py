@@ -1,6 +1,7 @@
 """Checking a fit against R, through the adapter of its model family."""
 
 import dataclasses
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -44,7 +45,12 @@ def judge(fit: Any, reference: Reference) -> Check:
         return float(fit.loglik_at(pd.Series([values[key] for key in index], index=index)))
 
     tolerances = family.tolerances(fit) if hasattr(family, "tolerances") else None
-    return dataclasses.replace(compare(record_of(fit), reference, loglik_at, tolerances), model=fit.spec.to_python())
+    return dataclasses.replace(compare(record_of(fit), reference, loglik_at, tolerances), model=model_text(fit))
+
+
+def model_text(fit: Any) -> str:
+    """The Python call, without the memory addresses of the caller's functions, which change from run to run."""
+    return re.sub(r" at 0x[0-9A-Fa-f]+>", ">", fit.spec.to_python())
 
 
 def time_fit(fit: Any) -> float:

@@ -11,8 +11,15 @@ room_along <- function(surface, direction) {
   c(min(pmax(ends[, 1], ends[, 2])), -max(pmin(ends[, 1], ends[, 2])))
 }
 
-# The mean fall and the half difference of f over one step either way.
+# The mean fall and the half difference of f over one step either way. On a `curved` surface the fall
+# is extrapolated from two step sizes, which cancels the fourth derivative.
 straddle <- function(surface, step) {
+  if (isTRUE(surface$curved)) {
+    surface$curved <- FALSE
+    wide <- straddle(surface, step)
+    wide$fall <- (16 * straddle(surface, step / 2)$fall - wide$fall) / 3
+    return(wide)
+  }
   up <- surface$f(surface$x + step)
   down <- surface$f(surface$x - step)
   list(step = step, fall = surface$value - (up + down) / 2, slope = (up - down) / 2)
@@ -95,7 +102,8 @@ principal_axes <- function(information) {
 
 # The local shape of f: `root`, whose columns are one standard error long and uncorrelated; `slope`,
 # the derivative along each of them; and `flat`, the directions that mix parameters and change nothing.
-local_shape <- function(surface) {
+# `ridges` says that such directions are expected, so that a very weak one that bends is taken for one.
+local_shape <- function(surface, ridges) {
   size <- length(surface$x)
   axes <- lapply(seq_len(size), function(i) {
     direction <- replace(numeric(size), i, 1e-3 * if (surface$x[i] == 0) 1e-3 else abs(surface$x[i]))
@@ -117,7 +125,10 @@ local_shape <- function(surface) {
   known <- diag(first$values[strong] * unit^2, sum(strong))
   flat <- matrix(0, size, 0)
   for (i in which(!strong)) {
-    axis <- find_step(surface, unit * directions[, i], patient = first$values[i] > 1e-4)
+    surface$curved <- FALSE
+    is_ridge <- ridges && first$values[i] < 1e-4 && is.null(find_step(surface, unit * directions[, i], patient = FALSE))
+    surface$curved <- is.null(surface$gradient)
+    axis <- if (!is_ridge) find_step(surface, unit * directions[, i])
     if (is.null(axis)) flat <- cbind(flat, directions[, i]) else axes <- c(axes, list(axis))
   }
   if (!all(strong)) {

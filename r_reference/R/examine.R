@@ -5,12 +5,14 @@
 # `point` is in whatever coordinates suit the likelihood, inside the box `lower`, `upper`, and
 # `report(point)` gives the parameters as Python names them ("component: name"). A point on the box
 # needs no special care. `noise` is the rounding or quadrature error of `loglik`; a `gradient`
-# function makes the Hessian cost 2n calls instead of n^2.
+# function makes the Hessian cost 2n calls instead of n^2. Set `ridges` to FALSE when no parameter is
+# claimed to be unidentified, and weak directions are then measured as far as rounding allows.
 #
 # The result has the log-likelihood at the point (`at_ours`), the length of a Newton step from it in
 # standard errors (`slope`), and the maximum that R reaches from it: `point`, `loglik`, `estimates`,
 # `se` (NA on an edge or where undetermined) and the `covariance` of the coordinates.
-examine <- function(loglik, point, lower = -Inf, upper = Inf, report = identity, gradient = NULL, noise = 0) {
+examine <- function(loglik, point, lower = -Inf, upper = Inf, report = identity, gradient = NULL, noise = 0,
+                    ridges = TRUE) {
   at_ours <- as.numeric(loglik(point))
   if (!is.finite(at_ours)) stop("R's log-likelihood is not finite at the native estimates", call. = FALSE)
   highest <- list(x = point, value = at_ours)
@@ -28,7 +30,7 @@ examine <- function(loglik, point, lower = -Inf, upper = Inf, report = identity,
   worthwhile <- max(1e-6, 1e-10 * abs(at_ours), 10 * noise)
   slope <- NULL
   for (round in 1:5) {
-    shape <- local_shape(surface)
+    shape <- local_shape(surface, ridges)
     if (is.null(slope)) slope <- sqrt(sum(shape$slope^2))
     newton <- pmin(pmax(surface$x + drop(shape$root %*% shape$slope), surface$lower), surface$upper)
     reached <- watched(newton)

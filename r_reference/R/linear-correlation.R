@@ -26,7 +26,7 @@ correlation_values <- function(object, kind, labels = NULL) {
 
 # A part of a model is a list: the parameters' `names`; `coordinates(values)` and its inverse
 # `values(coordinates)`; the coordinates' box `lower`, `upper`; and `at(coordinates)`, what nlme needs.
-correlation_part <- function(correlation, data, labels, held) {
+correlation_part <- function(correlation, data, labels, held, estimates) {
   kind <- class(correlation)[1]
   if (is_too_long(correlation, data) && kind %in% c("corAR1", "corCAR1")) {
     return(long_series_part(correlation, data))
@@ -52,12 +52,17 @@ correlation_part <- function(correlation, data, labels, held) {
       part[c("lower", "upper")] <- list(-Inf, Inf)
       unconstrained <- function(x) 2 * atanh(partials(x))
     } else {
-      part$coordinates <- function(values) pmin(pmax(partials(values), -1), 1)
+      # nlme cannot solve for the autocorrelations any nearer to a unit root.
+      part$coordinates <- function(values) pmin(pmax(partials(values), ar * 1e-7 - 1), 1 - ar * 1e-7)
       part$values <- function(x) coef(replace(object, seq_along(x), unconstrained(x)), FALSE)
     }
   } else if (kind == "corSymm") {
     class(object) <- c("corNatural", "corStruct")
     part$coordinates <- function(values) replace(values, is.na(values), 0)
+    if (!any(names %in% held) && is_nearly_singular(unlist(estimates[names]), length(labels))) {
+      part[c("lower", "upper", "coordinates", "values")] <- c(-Inf, Inf, angle_coordinates(length(labels)))
+      unconstrained <- function(x) finite_logit(part$values(x), -1, 1)
+    }
   } else {
     part$lower <- switch(kind, corAR1 = -1, corCAR1 = 0, corCompSymm = attr(object, "inf"))
   }
@@ -67,6 +72,26 @@ correlation_part <- function(correlation, data, labels, held) {
     object
   }
   part
+}
+
+is_nearly_singular <- function(correlations, size) {
+  length(correlations) == choose(size, 2) && !anyNA(correlations) && min(svd(correlation_root(correlations, size))$d) < 0.01
+}
+
+# Each row of a correlation matrix's root as a point on a sphere. A singular matrix is then an ordinary point.
+angle_coordinates <- function(size) {
+  lower <- lower.tri(diag(size))
+  to_angles <- function(values) {
+    root <- correlation_root(values, size)
+    beyond <- sqrt(root^2 %*% lower)
+    atan2(beyond, root)[lower]
+  }
+  from_angles <- function(x) {
+    angles <- replace(0 * diag(size), lower, x)
+    root <- cos(angles) * t(apply(cbind(1, sin(angles[, -size, drop = FALSE])), 1, cumprod))
+    tcrossprod(root)[lower]
+  }
+  list(to_angles, from_angles)
 }
 
 as_list <- function(x) if (is.list(x)) x else list(x)

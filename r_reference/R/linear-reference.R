@@ -2,7 +2,8 @@
 
 # `estimates` are the native ones, `held` the names of those held fixed, and `visits` the column whose
 # values label a corSymm's visits. `pooled` labels each pdIdent and pdCompSymm block, outermost level first.
-linear_reference <- function(script, estimates, held, visits = NULL, pooled = NULL) {
+# `captured`, a migrated script's estimates, stands in for R's own fit.
+linear_reference <- function(script, estimates, held, ridges, visits = NULL, pooled = NULL, captured = NULL) {
   scope <- run_steps(script)
   given <- call_arguments(script, scope)
   reml <- given$method == "REML"
@@ -12,7 +13,7 @@ linear_reference <- function(script, estimates, held, visits = NULL, pooled = NU
   } else if (inherits(given$correlation, "corSymm")) {
     seq_len(max(table(series_of(given$correlation, scope$data))))
   }
-  surface <- linear_surface(model, given, labels, pooled, unlist(held))
+  surface <- linear_surface(model, given, labels, pooled, unlist(held), estimates)
   names <- c(names(keyed("fixed", model$df, colnames(model$x))), surface$names)
   point <- matching_point(estimates, names, script$aliases)
   reply <- describe_design(as.numeric(row.names(model$data)), cbind(model$x, "(response)" = model$y))
@@ -22,23 +23,33 @@ linear_reference <- function(script, estimates, held, visits = NULL, pooled = NU
     return(restore_names(c(reply, list(optimum = unexamined(names))), script$aliases))
   }
   is_held <- names(restore_names(point, script$aliases)) %in% unlist(held)
-  reply$optimum <- examine_linear(surface, point[surface$names], names[is_held], reml)
+  reply$optimum <- tryCatch(
+    examine_linear(surface, point[surface$names], names[is_held], reml, ridges),
+    error = function(condition) {
+      reply$notes <<- list(paste("R cannot evaluate its likelihood at our estimates:", conditionMessage(condition)))
+      c(unexamined(names), at_ours = NA_real_)
+    }
+  )
   long <- !is.null(given$correlation) && is_too_long(given$correlation, scope$data)
-  if (long && sum(as.numeric(table(series_of(given$correlation, scope$data)))^2) <= .Machine$integer.max) {
-    reply$notes <- list("R's own fit was not run: nlme would take hours on series this long.")
+  if (!is.null(captured)) {
+    reply$captured <- capture_linear_at(captured, surface, script$aliases)
+  } else if (long && sum(as.numeric(table(series_of(given$correlation, scope$data)))^2) <= .Machine$integer.max) {
+    reply$notes <- c(reply$notes, "R's own fit was not run: nlme would take hours on series this long.")
   } else {
     reply$fit <- own_fit(eval(script$call, scope), function(fit) describe_linear(fit, surface))
-    reply$notes <- as.list(reply$fit$note)
+    reply$notes <- c(reply$notes, reply$fit$note)
   }
   if (long) reply$notes <- c(reply$notes, "The series were whitened by plain R code in place of nlme's dense matrices.")
   restore_names(reply, script$aliases)
 }
 
 # A model's likelihood as a function of coordinates, put together from its parts.
-linear_surface <- function(model, given, labels, pooled, held) {
+linear_surface <- function(model, given, labels, pooled, held, estimates) {
   blocks <- label_blocks(if (!is.null(model$effects)) random_blocks(model$effects), pooled, names(model$effects))
   parts <- setNames(lapply(blocks, random_part), rep("random", length(blocks)))
-  if (!is.null(given$correlation)) parts$correlation <- correlation_part(given$correlation, model$data, labels, held)
+  if (!is.null(given$correlation)) {
+    parts$correlation <- correlation_part(given$correlation, model$data, labels, held, estimates)
+  }
   variance <- model$structure$varStruct
   if (!is.null(variance) && !is.null(variance_table(variance))) parts$variance <- variance_part(variance)
   fixed_sigma <- if (isTRUE(given$control$sigma > 0)) c("sigma: sigma" = given$control$sigma)
@@ -111,7 +122,7 @@ block_diagonal <- function(blocks) {
   whole
 }
 
-examine_linear <- function(surface, values, held, reml) {
+examine_linear <- function(surface, values, held, reml, ridges) {
   values[names(surface$held)] <- surface$held
   start <- surface$coordinates(values)
   free <- !surface$names %in% c(held, names(surface$held))
@@ -119,7 +130,7 @@ examine_linear <- function(surface, values, held, reml) {
   surface$settle(start)
   found <- examine(
     function(x) surface$loglik(whole(x)), start[free], surface$lower[free], surface$upper[free],
-    report = function(x) surface$values(whole(x))
+    report = function(x) surface$values(whole(x)), ridges = ridges
   )
   model <- surface$model_at(whole(found$point))
   sigma <- found$estimates[["sigma: sigma"]]

@@ -100,5 +100,6 @@ correlation_root <- function(correlations, size) {
   matrix <- diag(size)
   matrix[lower.tri(matrix)] <- correlations
   spectrum <- eigen(matrix, symmetric = TRUE)
-  t(qr.R(qr(sqrt(pmax(spectrum$values, 0)) * t(spectrum$vectors), tol = 0)))
+  upper <- qr.R(qr(sqrt(pmax(spectrum$values, 0)) * t(spectrum$vectors), tol = 0))
+  t(upper * ifelse(diag(upper) < 0, -1, 1))
 }

@@ -1,7 +1,7 @@
 # The reference for the linear transition model. The lag is correlated with the random effect, so lme's
 # conditional standard errors are too small, and the Hessian is taken over the coefficients too.
 
-linear_most_reference <- function(script, estimates) {
+linear_most_reference <- function(script, estimates, ridges) {
   scope <- run_steps(script)
   given <- utils::modifyList(formals(most_lme)[c("lag", "elapsed")], call_arguments(script, scope))
   design <- most_design(given$formula, scope$data, given$loading, given$lag, given$elapsed)
@@ -41,7 +41,8 @@ linear_most_reference <- function(script, estimates) {
   anywhere <- rep(Inf, length(coefficients))
   reply$optimum <- examine(
     loglik, c(point[coefficients], loading, log(point["sigma: sigma"])),
-    c(-anywhere, rule$lower, -Inf), c(anywhere, rule$upper, Inf), report
+    c(-anywhere, rule$lower, -Inf), c(anywhere, rule$upper, Inf), report,
+    ridges = ridges
   )
   reply$fit <- own_fit(eval(script$call, scope), function(fit) {
     estimates <- c(keyed("fixed", fit$coefficients), keyed("loading", fit$loading), "sigma: sigma" = fit$sigma)

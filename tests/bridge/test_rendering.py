@@ -56,6 +56,7 @@ def test_the_code_can_use_a_data_frame_that_r_has(tmp_path):
     fit = cases()["orthodont-lme-slope"].fit()
     code = to_r(fit, data="Orthodont")
     assert "26, 25" not in code
+    assert "M01" not in code
     assert logliks_in_r([code], tmp_path) == pytest.approx([fit.llf], abs=1e-6)
 
 

@@ -85,6 +85,24 @@ def test_python_functions_constants_logicals_and_huge_ids():
 
 
 @needs_r
+def test_unused_columns_play_no_part():
+    table = study(20).assign(gappy=lambda t: np.where(t["id"] == 3, np.nan, 1), ML=np.nan, odd=lambda t: [[]] * len(t))
+    for fit in (
+        mb.gls("y ~ time", table, correlation=mb.corAR1(form="~ 1 | id"), method="ML", contrasts={"tx": "contr.sum"}),
+        mb.most("y ~ yprev", table, subject="id", time="time", family="gaussian", loading="none"),
+    ):
+        assert_verdict(fit, "match")
+        assert "gappy" not in fit.to_r()
+
+
+@needs_r
+def test_large_integers_and_dates_keep_their_labels():
+    table = study(20).assign(k=lambda t: t["id"] % 2 * 100_000)
+    table["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(table["id"] % 3, "D")
+    assert_verdict(mb.gls("y ~ factor(k) + factor(day)", table, weights=mb.varIdent(form="~ 1 | k * day")), "match")
+
+
+@needs_r
 @pytest.mark.parametrize("contrast", ["contr.poly", "contr.SAS", pd.DataFrame({"one": [1.0, -1, 0]})])
 def test_contrasts(contrast):
     fit = mb.gls("yield ~ Variety", mb.datasets.load("Oats"), contrasts={"Variety": contrast})
