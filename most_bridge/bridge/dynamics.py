@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from most_bridge.bridge.columns import used_frame
 from most_bridge.bridge.script import DATA, Script, estimates_for_r, r_call
 from most_bridge.bridge.worker import call
 from most_bridge.formula import Formula
@@ -19,7 +20,7 @@ def design(fit: Any) -> dict[str, Any]:
 
 
 def script(fit: Any) -> Script:
-    given, result = fit.spec.arguments(), Script(fit.frame, fit.rows)
+    given, result = fit.spec.arguments(), Script(used_frame(fit), fit.rows)
     result.packages.append("mostbridge")
     result.drop_incomplete()
     given["formula"] = result.formula(Formula.parse(given["formula"]))
