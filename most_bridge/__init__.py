@@ -34,6 +34,7 @@ _EXPORTS = {
     "structures.spatial": "corExp corGaus corLin corRatio corSpher",
     "inference.replicates": "run_replicates",
     "structures.variance_functions": "varFixed varIdent varPower varExp varConstPower varConstProp varComb",
+    "harness.migration": "migrate from_r",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
