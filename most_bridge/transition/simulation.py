@@ -44,7 +44,7 @@ def _first_rows(study: Study) -> Indices:
 class Simulator:
     """Studies like a fitted one, as arrays of subjects by occasions.
 
-    A subject's chain starts at its baseline, or else its first known outcome. `planned` marks the visits that it would make
+    A chain starts at the baseline, or else the first known outcome. `planned` marks the visits that it would make
     if never absorbed, `seen` those of them whose outcome the study would record, and `real` holds the study's own
     outcomes in the form that `draw` gives. `frame` has a row for each cell, subject by subject.
     """
