@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from most_bridge.arrays import Array
 from most_bridge.formula import Design, Formula, Frame
 from most_bridge.inference.optimise import Optimum
+from most_bridge.inference.surface import Surface
+from most_bridge.likelihood.gaussian import visits
 from most_bridge.likelihood.gaussian.engine import Evaluation, GaussianLikelihood
 from most_bridge.likelihood.gaussian.objective import LinearObjective
 from most_bridge.likelihood.gaussian.regression import Regression
@@ -25,6 +28,8 @@ MOST_REWEIGHTINGS = 200
 
 class LinearProblem:
     """Everything here is in the order of `arrangement.rows`."""
+
+    visit_model: visits.VisitModel | None = None
 
     def __init__(self, spec: "LinearSpec", formula: Formula, source: Frame) -> None:
         assert formula.response is not None
@@ -80,7 +85,18 @@ class LinearProblem:
         if likelihood.source is None:
             self.by_row = likelihood
         objective = self.objective(likelihood)
-        return solve(objective, starting_values(objective, self.variance, self.arrangement.starts))
+        starts = starting_values(objective, self.variance, self.arrangement.starts)
+        if not visits.suits(objective):
+            return solve(objective, starts)
+        self.visit_model, first = visits.VisitModel(objective), next(starts)
+        return solve(objective, chain([first], starts), self.visit_model.curvature(first))
+
+    def with_exact_derivatives(self, surface: Surface) -> Surface:
+        """The surface at the optimum, spared its differences where there is a closed form."""
+        if self.visit_model is not None and surface.free.all():
+            surface.exact_hessian = self.visit_model.hessian(surface.x)
+            surface.jacobian = self.visit_model.jacobian(surface.x)
+        return surface
 
     def effects(self, result: Evaluation) -> list[Array]:
         """From an evaluation of `by_row`, each level's effects on its standardised columns, as (groups, columns)."""

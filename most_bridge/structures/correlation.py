@@ -23,6 +23,7 @@ class Hint:
 
     near: float = 0.5
     far: float = 0.2
+    residuals: Array | None = None  # by row, when no random effects take a share
 
 
 class Correlation(Structure):

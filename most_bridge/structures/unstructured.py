@@ -119,7 +119,21 @@ class BoundUnstructured(BoundCorrelation):
         near, far = min(max(hint.near, 0.0), 0.95), min(max(hint.far, 0.0), 0.9)
         decay = far + (1 - far) * max((near - far) / (1 - far), 0) ** (self.second - self.first)
         candidates = [decay, np.zeros(len(decay)), np.full(len(decay), 0.6)]
+        if hint.residuals is not None:
+            candidates.insert(0, self._pairwise(hint.residuals, decay))
         return [self.working(each) for each in ([] if self.given is None else [self.given]) + candidates]
+
+    def _pairwise(self, residuals: Array, target: Array) -> Array:
+        """Each pair's correlation among the series that have both, shrunk until all are positive definite."""
+        table = self.by_visit(residuals)
+        squares = (table**2).T @ self.present
+        found = (table.T @ table / (np.sqrt(squares * squares.T) + 1e-300))[self.first, self.second]
+        counts = (self.present.T @ self.present)[self.first, self.second]
+        found = target + (found - target) * counts / (counts + 1)
+        floor = 0.02 * np.linalg.eigvalsh(self.square(target))[0]
+        while np.linalg.eigvalsh(self.square(found))[0] < floor:
+            found = target + 0.8 * (found - target)
+        return found
 
     def pairs(self, first: Array, second: Array) -> Pairs:
         return (self.index[first[..., 0].astype(np.intp) - 1, second[..., 0].astype(np.intp) - 1],)

@@ -25,6 +25,7 @@ class Variance(Structure):
     fixed: Any
     parameters: ClassVar[tuple[Parameter, ...]] = ()
     by_stratum_only: ClassVar[bool] = False  # it has no covariate, and one stratum is the others' reference
+    log_linear: ClassVar[bool] = True  # the log of the multiple is linear in the working parameters
     prefixes: ClassVar[tuple[str, ...]] = ("",)  # of the names of each part's parameters
 
     @property

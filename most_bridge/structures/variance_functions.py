@@ -98,6 +98,8 @@ class varExp(_OneParameter):
 
 
 class _TwoParameters(Variance):
+    log_linear = False
+
     def __init__(self, form: str, fixed: Any, **values: Any) -> None:
         if fixed is not None and not (isinstance(fixed, dict) and fixed.keys() <= values.keys()):
             raise SpecError(f"fixed must be a dict with the keys {' or '.join(values)}, not {fixed!r}.")

@@ -58,6 +58,9 @@ def settle_boundaries(objective: LinearObjective, optimum: Optimum) -> tuple[Opt
     if not optimum.converged or optimum.curvature is None:
         return optimum, pinned
     effects, curvature = objective.correlation_span.start, np.abs(optimum.curvature.diagonal())
+    for edges in (box.lower, box.upper):
+        for index in np.flatnonzero((np.abs(optimum.x - edges) < 1e-3) & (optimum.x != edges)):
+            optimum = settle(objective, optimum, int(index), edges[index])
     vanishing = [index for index in scales(objective) if abs(optimum.x[index]) < SMALL_SCALE]
     ends = [*_on_level_edges(objective, optimum, 1e-2), *(index for index in vanishing if curvature[index] < 1e-2)]
     for index in ends:
@@ -66,12 +69,9 @@ def settle_boundaries(objective: LinearObjective, optimum: Optimum) -> tuple[Opt
         for index in np.flatnonzero(np.abs(optimum.x[:effects]) < SMALL_SCALE):
             optimum = settle(objective, optimum, int(index), 0.0)
         pinned[:effects] = optimum.x[:effects] == 0
-    room = np.minimum(optimum.x - box.lower, box.upper - optimum.x)
     # A parameter with no effect at all is not identified; one that has run along an asymptote is at its end.
-    ran_out = (curvature < 1e-5) & (np.abs(optimum.x) > 2)
-    for index in np.flatnonzero((ran_out | (room < 1e-3))[effects:] & (room[effects:] > 0)) + effects:
-        at, lower, upper = optimum.x[index], box.lower[index], box.upper[index]
-        edge = lower if (at - lower < upper - at if room[index] < 1e-3 else at < 0) else upper
+    for index in np.flatnonzero(((curvature < 1e-5) & (np.abs(optimum.x) > 2))[effects:]) + effects:
+        edge = (box.lower if optimum.x[index] < 0 else box.upper)[index]
         optimum = settle(objective, optimum, int(index), edge) if np.isfinite(edge) else optimum
     if objective.correlation is not None and objective.correlation.creased:
         pinned[effects] = objective.correlation.kink(optimum.x[objective.correlation_span]) == optimum.x[effects]

@@ -57,7 +57,7 @@ def residual_hint(residuals: Array, starts: Indices) -> Hint:
     products = residuals[1:] @ residuals[:-1] - residuals[starts[1:]] @ residuals[ends[:-1]]
     squares = residuals @ residuals - (residuals[starts] @ residuals[starts] + residuals[ends] @ residuals[ends]) / 2
     near = float(products / (squares + 1e-300))
-    return Hint(near, float(2 * (first @ last) / (first @ first + last @ last + 1e-300)))
+    return Hint(near, float(2 * (first @ last) / (first @ first + last @ last + 1e-300)), residuals)
 
 
 def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance], starts: Indices) -> Iterator[Array]:
