@@ -12,7 +12,7 @@ from most_bridge.transition.process import AffineTerms, LinearProcess
 from most_bridge.transition.visits import Visits
 
 PATHS = 40_000
-STEP = 1e-3  # in standard errors
+STEP = 1e-2  # in standard errors
 
 # The means and standard deviations of the components, as occasions by components, and the components' weights.
 Mixture = tuple[Array, Array, Array]
@@ -75,31 +75,38 @@ def with_gradient(summary: Callable[[LinearLaw], Array], law: LinearLaw, root: A
     value = summary(law).ravel()
     if root is None:
         return value, np.empty((len(value), 0))
-    slopes = [(summary(_moved(law, STEP * axis)) - summary(_moved(law, -STEP * axis))).ravel() for axis in root.T]
-    return value, np.transpose(slopes) / (2 * STEP)
+    # A poorly determined loading can have a huge standard error, so its steps are also kept short in themselves.
+    reach = np.abs(root[-2]) if law.loading is not None and law.loading.has_rho else np.zeros(root.shape[1])
+    steps = STEP / np.maximum(reach, 1)
+    slopes = [summary(_moved(law, change)) - summary(_moved(law, -change)) for change in (root * steps).T]
+    return value, np.reshape(slopes, (len(steps), -1)).T / (2 * steps)
 
 
 def _moved(law: LinearLaw, change: Array) -> LinearLaw:
     size = len(law.beta)
     beta, loading_x = law.beta + change[:size], law.loading_x + change[size:-1]
+    if law.loading is not None:
+        loading_x = law.loading.box.clip(loading_x)
     return replace(law, beta=beta, loading_x=loading_x, sigma=law.sigma * np.exp(change[-1]))
 
 
 def covariance_root(fit: Any) -> Array:
-    """A root of the joint covariance of a linear fit's coefficients, `loading_x` and log sigma."""
-    surface, size = fit.surface, len(fit.params)
+    """A root of the joint covariance of a linear fit's coefficients, `loading_x` and log sigma.
 
-    def others(x: Array) -> Array:
-        growth, loading = x[-1] - fit.x[-1], x[fit.objective.loading_span].copy()
-        loading[: 0 if fit.loading is None else fit.loading.scales] *= fit.sigma * np.exp(growth)
-        return np.append(loading, growth)
+    It is taken in the fit's standardised coordinates, where a covariate far from 0 costs no digits.
+    """
+    objective, size, scales = fit.objective, len(fit.params), 0 if fit.loading is None else fit.loading.scales
 
-    parts = ((fit.objective.coefficients, size), (others, len(fit.loading_x) + 1))
-    slopes = np.vstack([surface.differences(function, outputs) for function, outputs in parts])
-    covariance = slopes @ surface.covariance @ slopes.T
-    covariance[:size, :size] = fit.cov_params().to_numpy()
-    sd = np.sqrt(covariance.diagonal())
-    sd[sd == 0] = 1
-    values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
-    kept = values > 1e-14
-    return sd[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+    def standardised(x: Array) -> Array:
+        growth, loading = x[-1] - fit.x[-1], x[objective.loading_span].copy()
+        loading[:scales] *= np.exp(growth)
+        return np.concatenate([objective.evaluate(x).coefficients, loading, [growth]])
+
+    slopes = fit.surface.differences(standardised, size + len(fit.loading_x) + 1)
+    covariance = slopes @ fit.surface.covariance @ slopes.T
+    covariance[:size, :size] += fit.evaluation.covariance * fit.evaluation.variance
+    values, vectors = np.linalg.eigh(covariance)
+    root = vectors * np.sqrt(np.maximum(values, 0))
+    root[:size] = objective.likelihood.regression.transform @ root[:size]
+    root[size : size + scales] *= fit.sigma
+    return root

@@ -9,6 +9,8 @@ import pandas as pd
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError, SpecError, refuse_past, require_choice
+from most_bridge.formula import Factor
+from most_bridge.formula.columns import to_column, to_floats
 from most_bridge.formula.factor import list_levels
 from most_bridge.models.fit import check_level
 from most_bridge.transition.covariates import nearest, time_tolerance
@@ -209,13 +211,11 @@ def _require_known_states(law: LinearLaw | OrdinalLaw, new: Population, study: P
 
 
 def numbers(name: str, given: Any, most: int) -> Array:
-    """One or more finite numbers."""
+    """One or more finite numbers. Dates count as days, as they do in a table."""
     if hasattr(given, "__len__") and not isinstance(given, str) and getattr(given, "ndim", 1) > 0:
         refuse_past(most, len(given), f"The length of {name}", "Give fewer values.")
-    try:
-        values = np.array(as_list(given), dtype=float)
-    except (TypeError, ValueError):
-        values = np.empty(0)
-    if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
+    column = to_column(name, as_list(given))
+    values = np.empty(0) if isinstance(column, Factor) else to_floats(column)
+    if not len(values) or not np.isfinite(values).all():
         raise SpecError(f"{name} must be a number or a list of numbers, all finite, not {given!r:.60}.")
     return values

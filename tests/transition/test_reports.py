@@ -68,6 +68,17 @@ def test_row_order_labels_units_and_layout_change_nothing(trial, fit_trial):
     assert fit.time_in_states()["estimate"].sum() == pytest.approx(8)
 
 
+def test_linear_reports_in_extreme_units(scores, linear):
+    expected = linear.update("y ~ yprev + time + tx").quantile_outcome(0.9)
+    moved = linear.update("y ~ yprev + time + tx", scores.assign(y=scores["y"] * 1e-12, time=scores["time"] + 1e9))
+    assert_same(moved.quantile_outcome(0.9) * 1e12, expected, 1e-3)
+
+
+def test_dates_can_name_the_times(trial, fit_trial):
+    dated = trial.assign(time=pd.Timestamp("2024-01-01") + pd.to_timedelta(trial["time"], "D"))
+    assert_same(fit_trial(data=dated).occupancy(pd.Timestamp("2024-01-05")), fit_trial().occupancy(4))
+
+
 def test_text_states(trial, fit_trial):
     names = ["home", "ward", "oxygen", "ventilator", "dead"]
     fit = fit_trial(data=trial.assign(y=np.array(names)[trial["y"] - 1]), levels=names, absorbing="dead")
