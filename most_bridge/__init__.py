@@ -19,7 +19,6 @@ _EXPORTS = {
     "structures.correlation": "PairwiseCorrelation",
     "structures.floor": "corFloorExp corExpNonIso corLinTime",
     "structures.serial": "corAR1 corCAR1 corCompSymm",
-    "structures.variance": "varFixed varIdent varPower varExp varConstPower varConstProp varComb",
     "structures.random": "pdSymm pdLogChol pdNatural pdDiag pdIdent pdCompSymm pdBlocked",
     "transition.table": "transitions",
     "models.dynamics": "dynamics",

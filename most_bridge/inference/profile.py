@@ -88,7 +88,7 @@ def _limit(
     inside, outside = (0.0, 0.0, start), None  # target, root deviance, point
     target, reached = quantile, 0.0
     for _ in range(60):
-        previous = reached
+        previous, before = reached, inside
         reached, root, x = dragged(target, inside[2])
         if abs(root - quantile) < 1e-5:
             return float(estimate + side * reach * reached)
@@ -99,7 +99,8 @@ def _limit(
         if outside is None:
             if reached >= room * (1 - 1e-6) or target > 1e5 or (target > 2 * quantile and reached < previous + 1e-7):
                 return end
-            target *= min(quantile / max(root, 1e-9) * 1.0001, 3.0) if root > 0.9 * quantile else 2.0
+            rise = (root - before[1]) / (target - before[0])
+            target += min((quantile - root) / rise * 1.001, target) if rise > 0 else target
         else:
             width = outside[0] - inside[0]
             if width < 1e-7 * outside[0]:
