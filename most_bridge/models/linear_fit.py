@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from most_bridge.arrays import Array
-from most_bridge.errors import ConvergenceError
+from most_bridge.errors import ConvergenceError, SpecError, require_choice
 from most_bridge.formula import Formula, Frame
 from most_bridge.inference.optimise import Box
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
-from most_bridge.models.fit import Key, Parameters
+from most_bridge.models.fit import Key, Parameters, check_level
 from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma
+from most_bridge.models.linear_checks import ResidualChecks
+from most_bridge.models.linear_covariances import Covariances
 from most_bridge.models.linear_problem import LinearProblem
-from most_bridge.models.linear_rows import RowResults
+from most_bridge.models.linear_tests import CoefficientTests
 from most_bridge.structures.parameters import LOG
 
 if TYPE_CHECKING:
     from most_bridge.models.linear import LinearSpec
 
 
-class LinearFit(RowResults):
-    """Under ML, standard errors follow nlme accessor by accessor: `bse` is inflated by sqrt(N / (N - p)), and so
-    are `cov_params` and `intervals` for gls, but not for lme."""
+class LinearFit(CoefficientTests, Covariances, ResidualChecks):
+    """A fitted gls or lme model."""
 
     spec: "LinearSpec"
     sigma: float
@@ -56,51 +56,13 @@ class LinearFit(RowResults):
     def params(self) -> pd.Series:
         return pd.Series(self.problem.regression.coefficients(self.evaluation.coefficients), index=self._names)
 
-    @cached_property
-    def _names(self) -> pd.Index:
-        return pd.Index(self.design.names, dtype=object)
-
-    @cached_property
-    def _covariance(self) -> Array:
-        """That of the coefficients, before any inflation."""
-        return self.problem.regression.covariance(self.evaluation.covariance * self.evaluation.variance)
-
     @property
-    def _inflation(self) -> float:
-        return self.nobs / (self.nobs - len(self.design.names)) if self.spec.method == "ML" else 1.0
-
-    def cov_params(self) -> pd.DataFrame:
-        covariance = self._covariance * (1.0 if self.spec.random else self._inflation)
-        return pd.DataFrame(covariance, index=self._names, columns=self._names)
-
-    @cached_property
-    def bse(self) -> pd.Series:
-        return pd.Series(np.sqrt(self._covariance.diagonal() * self._inflation), index=self._names)
-
-    @property
-    def _interval_se(self) -> Array:
-        return np.sqrt(self._covariance.diagonal() * (1.0 if self.spec.random else self._inflation))
-
-    @cached_property
-    def df(self) -> pd.Series:
-        """nlme's: N - p for gls, and for lme those of the level at which each term varies."""
-        groupings, assign = self.problem.arrangement.groupings, self.design.assign
-        if not groupings:
-            return pd.Series(float(self.nobs - len(assign)), index=self._names)
-        # A column's level is the outermost one within whose groups it is constant; 0 is the whole table.
-        constants = [
-            self.exog == self.exog[0],
-            *(self.exog == self.exog[each.first_rows[each.codes]] for each in groupings),
-        ]
-        level = np.sum([~constant.all(axis=0) for constant in constants], axis=0)
-        units = np.array([np.sum(level == 0), *(each.count for each in groupings), self.nobs])
-        df = np.diff(units) - np.bincount(level, minlength=len(units))[1:]
-        return pd.Series(np.append(df.max(), df)[level].astype(float), index=self._names)
+    def _likelihood_rows(self) -> int:
+        return self.nobs - len(self.design.names) * (self.spec.method == "REML")
 
     @property
     def bic(self) -> float:
-        rows = self.nobs - len(self.design.names) * (self.spec.method == "REML")
-        return float(np.log(rows) * self.n_parameters - 2 * self.llf)
+        return float(np.log(self._likelihood_rows) * self.n_parameters - 2 * self.llf)
 
     @cached_property
     def _others(self) -> Parameters:
@@ -125,11 +87,27 @@ class LinearFit(RowResults):
         pinned = np.append(self.solution.pinned, np.zeros(extra, dtype=bool))
         box = Box.join(self.objective.box, extra)
         hessian = hessian_with_sigma(self.optimum, self.objective, self.x)
-        return Surface(self.objective, self.x, box, self.objective.natural, self._others.links, pinned, hessian)
+        surface = Surface(self.objective, self.x, box, self.objective.natural, self._others.links, pinned, hessian)
+        return self.problem.with_exact_derivatives(surface)
 
     @property
     def _others_uncertainty(self) -> Uncertainty:
-        return self.surface.uncertainty
+        found, correlation = self.surface.uncertainty, self.problem.correlation
+        if correlation is None or correlation.inestimable is None:
+            return found
+        unseen = np.zeros(len(found.se), dtype=bool)
+        unseen[[component == "correlation" for component, _ in self._others.keys]] = correlation.inestimable
+        return Uncertainty(found.se, found.boundary & ~unseen, found.unidentified | unseen)
+
+    def _exact_limits(self, level: float) -> dict[Key, tuple[float, float]]:
+        """With nothing else to estimate, sigma's interval is the exact one, as in nlme."""
+        from scipy.special import chdtri
+
+        if self.objective.size or self.spec.sigma is not None:
+            return {}
+        rows = self._likelihood_rows
+        lower, upper = self.sigma * np.sqrt(rows / chdtri(rows, np.array([1 - level, 1 + level]) / 2))
+        return {("sigma", "sigma"): (lower, upper)}
 
     def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
         if key[0] != "fixed":
@@ -147,6 +125,47 @@ class LinearFit(RowResults):
         with np.errstate(all="ignore"):
             return -float(self.objective.variant(repair=True)(self.objective.working(natural))[0])
 
+    def predict(
+        self,
+        new: Any = None,
+        level: int | None = None,
+        *,
+        interval: str | None = None,
+        coverage: float = 0.95,
+        serial: bool = False,
+    ) -> Any:
+        """Expected outcomes. A group that the fit did not see, or none, has random effects of 0.
+
+        With `interval`, a table of estimate, se, df, lower and upper: "confidence" for the expected outcome, or
+        "prediction" for a new one, which also varies by its residual and by the effects of groups that are not known.
+        `serial` uses the correlation of a new row's residual with the observed ones of its series.
+        """
+        from most_bridge.models.linear_prediction import predictions
+
+        depth = self._level(level)
+        if new is None and interval is None and not serial:
+            return self.fitted(level).rename("prediction")
+        if serial and (self.problem.correlation is None or depth < len(self.problem.random)):
+            raise SpecError("serial=True needs a correlation structure, and every level of the random effects.")
+        frame = self.frame.take(np.sort(self.rows)) if new is None else Frame(new, self.frame.functions)
+        if interval is None:
+            mean = predictions(self, frame, depth, None, True)[0] if serial else self._expected(frame, depth)
+            return pd.Series(mean, index=frame.index, name="prediction")
+        from scipy.special import stdtrit
+
+        require_choice("interval", interval, ("confidence", "prediction"))
+        check_level(coverage)
+        (mean, se), df = predictions(self, frame, depth, interval, serial), self._prediction_df
+        half = stdtrit(df, (1 + coverage) / 2) * se
+        columns = {"estimate": mean, "se": se, "df": df, "lower": mean - half, "upper": mean + half}
+        return pd.DataFrame(columns, index=frame.index)
+
+    @property
+    def _prediction_df(self) -> float:
+        """The fewest of any coefficient or of the outermost groups, whose variance is the least well known."""
+        outermost = [grouping.count - 1 for grouping in self.problem.arrangement.groupings[:1]]
+        return float(max(min([*self.df, *outermost], default=self.nobs), 1))
+
     @property
     def _facts(self) -> dict[str, str]:
         arrangement = self.problem.arrangement
@@ -163,8 +182,4 @@ class LinearFit(RowResults):
             )
         if correlation is not None:
             notes += correlation.notes(self.optimum.x[self.objective.correlation_span])
-            if correlation.multimodal and self.solution.rivals:
-                peaks = sorted({round(-float(rival.value), 3) for rival in self.solution.rivals}, reverse=True)
-                higher = " The fit is the one reached from the value given." * (peaks[0] > self.llf)
-                notes.append(f"The likelihood has other peaks, at {', '.join(map(str, peaks[:4]))}.{higher}")
-        return notes
+        return [*notes, *self.solution.notes, *self._test_notes]

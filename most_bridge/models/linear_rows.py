@@ -1,4 +1,4 @@
-"""Results of gls and lme by row and by group: fitted values, residuals, random effects, prediction, simulation."""
+"""Results of gls and lme by row and by group: fitted values, residuals, random effects, simulation."""
 
 from functools import cached_property
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from most_bridge.arrays import Array
+from most_bridge.arrays import Array, Indices
 from most_bridge.errors import SpecError
 from most_bridge.formula import Frame, Name
 from most_bridge.likelihood.gaussian.engine import Evaluation
@@ -45,10 +45,10 @@ class RowResults(Fit):
         ]
         return np.exp(sum(logs, np.full(self.nobs, np.log(self.sigma))))
 
-    def _level(self, level: int | None) -> int:
+    def _level(self, level: int | None, least: int = 0) -> int:
         levels = len(self.problem.random)
-        if level is not None and (not isinstance(level, int | np.integer) or not 0 <= level <= levels):
-            raise SpecError(f"level must be a whole number from 0 to {levels}, not {level!r}.")
+        if level is not None and (not isinstance(level, int | np.integer) or not least <= level <= levels):
+            raise SpecError(f"level must be a whole number from {least} to {levels}, not {level!r}.")
         return levels if level is None else level
 
     def _through_factor(self, values: Array, operation: str) -> Array:
@@ -67,43 +67,61 @@ class RowResults(Fit):
 
     def residuals(self, type: str = "response", level: int | None = None) -> pd.Series:
         """Raw ("response"), over their SD ("pearson"), or also decorrelated in time order ("normalized")."""
+        return self._by_row(self._residuals(type, level), "residual")
+
+    def _residuals(self, type: str, level: int | None = None) -> Array:
         kind, residuals = residual_type(type), self.problem.endog - self._fitted[self._level(level)]
         if kind != "response":
             residuals = residuals / self._residual_sd
         if kind == "normalized":
             residuals = self._through_factor(residuals[None], "whiten")[0]
-        return self._by_row(residuals, "residual")
+        return residuals
 
     @cached_property
     def _effects(self) -> list[Array]:
         standard = self.problem.effects(self._row_evaluation)
         return [effects @ level.transform.T for level, effects in zip(self.problem.random, standard)]
 
-    def ranef(self) -> Any:
-        """The predicted random effects by group: a table, or for nested levels a dict of tables."""
+    def _effect_tables(self) -> dict[str, pd.DataFrame]:
         if not self.problem.random:
             raise SpecError("A gls fit has no random effects. Use lme.")
         tables: dict[str, pd.DataFrame] = {}
         for level, grouping, effects in zip(self.problem.random, self.problem.arrangement.groupings, self._effects):
             index = group_index(grouping.factors, grouping.first_rows, [*tables, level.group])
-            tables[level.group] = pd.DataFrame(effects, index=index, columns=level.column_names)
-        return tables if len(tables) > 1 else tables[self.problem.random[0].group]
+            tables[level.group] = pd.DataFrame(effects, index=index, columns=level.column_names, copy=True)
+        return tables
 
-    def predict(self, new: Any = None, level: int | None = None) -> pd.Series:
-        """Expected outcomes. A group that the fit did not see, or none, has random effects of 0."""
-        if new is None:
-            return self.fitted(level).rename("prediction")
-        problem, frame = self.problem, Frame(new, self.frame.functions)
+    def ranef(self, level: int | None = None) -> Any:
+        """The predicted random effects by group: a table, or for nested levels a dict of tables unless one is named."""
+        tables = self._effect_tables()
+        return tables if level is None and len(tables) > 1 else list(tables.values())[self._level(level, 1) - 1]
+
+    def coef(self, level: int | None = None) -> pd.DataFrame:
+        """Each group's own coefficients: the population's plus its random effects and those of the groups around it."""
+        tables = list(self._effect_tables().values())[: self._level(level, 1)]
+        groupings = self.problem.arrangement.groupings[: len(tables)]
+        names = pd.Index(dict.fromkeys([*self.params.index, *(name for table in tables for name in table)]))
+        values = np.tile(self.params.reindex(names, fill_value=0.0), (len(tables[-1]), 1))
+        for table, grouping in zip(tables, groupings):
+            own = table.to_numpy()[grouping.codes[groupings[-1].first_rows]]
+            np.add.at(values.T, names.get_indexer(table.columns), own.T)
+        return pd.DataFrame(values, index=tables[-1].index, columns=names)
+
+    def _known_groups(self, frame: Frame, depth: int) -> Indices:
+        grouping = self.problem.arrangement.groupings[depth]
+        expressions = group_expressions(self.frame, self.problem.spec.random)[: depth + 1]
+        return known_groups(grouping.factors, grouping.first_rows, frame, expressions)
+
+    def _expected(self, frame: Frame, level: int) -> Array:
+        problem = self.problem
         offset = problem.design.offset(frame)
-        predictions = problem.design.matrix(frame) @ self.params.to_numpy() + (0.0 if offset is None else offset)
-        expressions = group_expressions(self.frame, problem.spec.random)
-        for depth in range(self._level(level)):
-            grouping = problem.arrangement.groupings[depth]
-            groups = known_groups(grouping.factors, grouping.first_rows, frame, expressions[: depth + 1])
+        expected = problem.design.matrix(frame) @ self.params.to_numpy() + (0.0 if offset is None else offset)
+        for depth in range(level):
+            groups = self._known_groups(frame, depth)
             if len(known := np.flatnonzero(groups >= 0)):
                 columns = problem.random[depth].matrix(frame.take(known))
-                predictions[known] += np.einsum("ij,ij->i", columns, self._effects[depth][groups[known]])
-        return pd.Series(predictions, index=frame.index, name="prediction")
+                expected[known] += np.einsum("ij,ij->i", columns, self._effects[depth][groups[known]])
+        return expected
 
     def simulate(self, seed: Any = None) -> pd.DataFrame:
         """The fit's table with a new outcome, drawn with new random effects. Rows that were dropped get none."""

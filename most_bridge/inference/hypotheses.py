@@ -1,0 +1,153 @@
+"""t and F tests of linear combinations of the coefficients.
+
+A hypothesis is a matrix `L` with a column for each coefficient. Covariances are kept on the regression's standard
+scale, where `L` becomes `L @ transform`, so that no test depends on the units of a covariate.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from most_bridge.arrays import Array
+from most_bridge.errors import DataError, SpecError
+
+
+@dataclass(frozen=True)
+class Tests:
+    """A covariance of the coefficients, and a rule for degrees of freedom that each subclass supplies."""
+
+    transform: Array
+    standard: Array  # the covariance on the standard scale
+    notes: tuple[str, ...] = field(default=(), kw_only=True)
+
+    @property
+    def covariance(self) -> Array:
+        return self.transform @ self.standard @ self.transform.T
+
+    def se(self, rows: Array) -> Array:
+        scaled = rows @ self.transform
+        return np.sqrt(((scaled @ self.standard) * scaled).sum(axis=1))
+
+    def df(self, rows: Array) -> Array:
+        """For the t test of each row."""
+        return self.standard_df(rows @ self.transform)
+
+    def standard_df(self, rows: Array) -> Array:
+        raise NotImplementedError
+
+    def denominator(self, rows: Array, basis: Array) -> tuple[float, float]:
+        """The denominator degrees of freedom of an F test, and a multiplier for its statistic.
+
+        F is the mean of independent squared t statistics, and this matches its expectation (Fai and Cornelius, 1996).
+        """
+        scaled = rows @ self.transform
+        values, vectors = np.linalg.eigh(self.standard)
+        axes = np.linalg.svd(scaled @ (vectors * np.sqrt(np.maximum(values, 0))), full_matrices=False).U
+        df = self.standard_df(axes[:, : len(basis)].T @ scaled)
+        if np.isinf(df).all() or np.ptp(df) < 1e-6 * df.min():
+            return float(df[0]), 1.0
+        return 2.0 if df.min() <= 2 else float(2 + len(df) / (1 / (df - 2)).sum()), 1.0
+
+    def f_statistic(self, rows: Array, coefficients: Array) -> tuple[float, Array]:
+        """Wald's F, and an orthonormal basis of the hypothesis on the standard scale."""
+        scaled = rows @ self.transform
+        _, sizes, axes = np.linalg.svd(scaled / np.linalg.norm(scaled, axis=1)[:, None], full_matrices=False)
+        basis = axes[sizes > 1e-13 * sizes[0]]
+        values, vectors = np.linalg.eigh(basis @ self.standard @ basis.T)
+        if values[0] <= 1e-13 * values[-1]:
+            raise DataError(f"The clusters are too few to test {len(basis)} combinations at once. Test fewer.")
+        estimates = vectors.T @ basis @ np.linalg.solve(self.transform, coefficients)
+        return float(np.mean(estimates**2 / values)), basis
+
+    def f_test(self, rows: Array, coefficients: Array, df: float | None = None) -> tuple[int, float, float, float]:
+        """Both degrees of freedom, the statistic and its p-value. `df` overrides the denominator's."""
+        from scipy.special import chdtrc, fdtrc
+
+        statistic, basis = self.f_statistic(rows, coefficients)
+        df, multiplier = self.denominator(rows, basis) if df is None else (df, 1.0)
+        count, statistic = len(basis), statistic * multiplier
+        p_value = chdtrc(count, count * statistic) if np.isinf(df) else fdtrc(count, df, statistic)
+        return count, df, statistic, float(p_value)
+
+
+@dataclass(frozen=True)
+class CountedTests(Tests):
+    """Each coefficient has its own whole degrees of freedom. A combination has the least of those it involves."""
+
+    counts: Array
+    strict: bool = True  # refuse, as nlme does, a combination of coefficients that differ in them
+
+    def df(self, rows: Array) -> Array:
+        sizes = np.abs(rows) * np.linalg.norm(self.transform, axis=1)
+        involved = sizes > 1e-10 * sizes.max(axis=1, keepdims=True)
+        least = np.where(involved, self.counts, np.inf).min(axis=1)
+        if self.strict:
+            require_one_df(least, np.where(involved, self.counts, -np.inf).max(axis=1))
+        return least
+
+    def denominator(self, rows: Array, basis: Array) -> tuple[float, float]:
+        df = self.df(rows)
+        if self.strict:
+            require_one_df(df.min(), df.max())
+        return float(df.min()), 1.0
+
+
+def require_one_df(least: Any, most: Any) -> None:
+    if np.any(least != most):
+        raise SpecError(
+            f"nlme's rule has no degrees of freedom for a test that mixes coefficients with {np.min(least):g} and "
+            f'{np.max(most):g}. Test it on fit.inference("satterthwaite") or fit.inference("kenward-roger").'
+        )
+
+
+def t_table(estimates: Array, se: Array, df: Array, level: float, null: float = 0.0) -> dict[str, Array]:
+    """The columns of `tidy`, for any combinations."""
+    from scipy.special import stdtr, stdtrit
+
+    if not (isinstance(null, Real) and np.isfinite(null)):
+        raise SpecError(f"null must be one finite number, not {null!r}.")
+    statistic, half = (estimates - null) / se, stdtrit(df, (1 + level) / 2) * se
+    tests = {"statistic": statistic, "p_value": 2 * stdtr(df, -np.abs(statistic))}
+    return {"estimate": estimates, "se": se, "df": df, **tests, "lower": estimates - half, "upper": estimates + half}
+
+
+def combinations(given: Any, names: Sequence[str], argument: str = "L") -> tuple[Array, list[Any]]:
+    """Weights on `names` as a matrix, with a label for each row.
+
+    One combination is a vector or a {name: weight} dict. Several are a matrix, a table, or a list or dict of those.
+    """
+    if isinstance(given, pd.DataFrame):
+        labelled = [(label, row.fillna(0)) for label, row in given.iterrows()]
+    elif isinstance(given, Mapping) and not all(map(np.isscalar, given.values())):
+        labelled = list(given.items())
+    elif (
+        isinstance(given, list | tuple | np.ndarray)
+        and getattr(given, "ndim", None) != 0
+        and not all(map(np.isscalar, given))
+    ):
+        labelled = list(enumerate(given, 1))
+    else:
+        labelled = [(1, given)]
+    if not labelled:
+        raise SpecError(f"{argument} has no rows.")
+    return np.array([_weights(row, names, argument) for _, row in labelled]), [label for label, _ in labelled]
+
+
+def _weights(row: Any, names: Sequence[str], argument: str) -> Array:
+    listed = ", ".join(names[:30]) + ", ..." * (len(names) > 30)
+    if isinstance(row, Mapping | pd.Series):
+        named = {str(name): weight for name, weight in row.items()}
+        for unknown in sorted(named.keys() - set(names)):
+            raise SpecError(f"{argument} names {unknown!r}, which is not one of {listed}.")
+        row = [named.get(name, 0.0) for name in names]
+    try:
+        weights = np.asarray(row, dtype=float)
+    except (TypeError, ValueError):
+        weights = np.empty(0)
+    if weights.shape != (len(names),) or not np.isfinite(weights).all() or not weights.any():
+        raise SpecError(f"Each row of {argument} needs a finite weight, not all 0, for each of {listed}.")
+    return weights
