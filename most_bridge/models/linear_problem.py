@@ -9,13 +9,14 @@ import numpy as np
 
 from most_bridge.arrays import Array
 from most_bridge.formula import Design, Formula, Frame
-from most_bridge.inference.optimise import Optimum
+from most_bridge.inference.optimise import minimise
 from most_bridge.inference.surface import Surface
 from most_bridge.likelihood.gaussian import visits
 from most_bridge.likelihood.gaussian.engine import Evaluation, GaussianLikelihood
 from most_bridge.likelihood.gaussian.objective import LinearObjective
 from most_bridge.likelihood.gaussian.regression import Regression
 from most_bridge.likelihood.gaussian.search import Solution, solve, starting_values
+from most_bridge.likelihood.gaussian.whole import WholeLikelihood
 from most_bridge.models.arrangement import arrange
 from most_bridge.structures.random import BoundRandom
 from most_bridge.structures.variance import bind_variance, variance_formulas
@@ -79,8 +80,12 @@ class LinearProblem:
         return LinearObjective(likelihood, self.random, self.correlation, self.variance, self.spec.sigma)
 
     def solve(self) -> Solution:
-        if self.reweighted:
-            return self._solve_reweighted()
+        solution = self._solve_reweighted() if self.reweighted else self._solve_once()
+        if isinstance(solution.objective.likelihood, WholeLikelihood):
+            self.by_row = WholeLikelihood(self.by_row, self.correlation)
+        return solution
+
+    def _solve_once(self) -> Solution:
         likelihood = self.likelihood(collapse=True)
         if likelihood.source is None:
             self.by_row = likelihood
@@ -118,22 +123,36 @@ class LinearProblem:
 
     def _solve_reweighted(self) -> Solution:
         """With `fitted(.)`, alternate as nlme does between the fit and the fitted values that its variances use."""
-        plain = LinearObjective(self.by_row, self.random, self.correlation)
-        start = solve(plain, starting_values(plain, [], self.arrangement.starts))
-        fitted = self.fitted(start.objective.evaluate(start.optimum.x))[-1]
-        last: Optimum | None = None
-        for _ in range(MOST_REWEIGHTINGS):
-            for part in self.reweighted:
-                part.use(fitted, rescale=last is None)
-            objective = self.objective(self.by_row)
-            if last is None:
-                solution = solve(objective, starting_values(objective, self.variance, self.arrangement.starts))
-            else:
-                solution = solve(objective, iter([last.x]), last.curvature)
-            last = solution.optimum
+        plain, starts = LinearObjective(self.by_row, self.random, self.correlation), self.arrangement.starts
+        first = minimise(plain, next(starting_values(plain, [], starts)), plain.box, confirm=False, tolerance=1e-4)
+        if not np.isfinite(first.value):
+            first = solve(plain, starting_values(plain, [], starts)).optimum
+        fitted = self.endog - self.regression.standard[-1] * self.regression.scale
+        fitted = self.fitted(plain.evaluate(first.x))[-1] if np.isfinite(first.value) else fitted
+        objective = self._weighted_by(fitted, rescale=True)
+        solution = solve(objective, starting_values(objective, self.variance, starts))
+        last, objective = solution.optimum, solution.objective
+        for passes in range(MOST_REWEIGHTINGS):
             if not last.converged:
-                return solution
-            previous, fitted = fitted, self.fitted(solution.objective.evaluate(last.x))[-1]
-            if np.abs(fitted - previous).max() < 1e-10 * self.regression.scale:
-                return solution
+                return replace(solution, objective=objective, optimum=last)
+            change = self.fitted(objective.evaluate(last.x))[-1] - fitted
+            if np.abs(change).max() < 1e-9 * self.regression.scale:
+                final = solve(objective, iter([last.x]), last.curvature)
+                if final.optimum.value > last.value - 1e-8:
+                    return replace(final, outrun=solution.outrun)
+                last, objective = final.optimum, final.objective
+                continue
+            # Half steps end an oscillation.
+            fitted = fitted + change * (1.0 if passes < 25 else 0.5)
+            objective = self._weighted_by(fitted).variant(likelihood=objective.likelihood, repair=objective.repair)
+            start, curvature = last.x, last.curvature
+            last = minimise(objective, start, objective.box, curvature=curvature, confirm=False, max_iterations=30)
+            if not last.converged:
+                retried = solve(objective, iter([last.x]), last.curvature)
+                last, objective = retried.optimum, retried.objective
         return solution.failed("the fitted values that the variance function uses do not settle")
+
+    def _weighted_by(self, fitted: Array, rescale: bool = False) -> LinearObjective:
+        for part in self.reweighted:
+            part.use(fitted, rescale)
+        return self.objective(self.by_row)

@@ -106,12 +106,12 @@ class BoundCorrelation:
         """Working starting values, the likeliest first."""
         raise NotImplementedError
 
-    def scan(self, x: Array) -> list[Array]:
-        """Points along a line through `x` on which other peaks may lie. Without any, every start is tried."""
-        return []
+    def scan(self) -> Array | None:
+        """Values of the first working parameter near which other peaks may lie. Without any, every start is tried."""
+        return None
 
-    def kink(self, x: Array) -> float | None:
-        """If `creased`, the first working parameter at a kink close to `x`."""
+    def kink(self, x: Array, within: float = 0.01) -> float | None:
+        """If `creased`, the first working parameter at the nearest kink, unless that is relatively far from `x`."""
         return None
 
     def natural(self, x: Array) -> Array:

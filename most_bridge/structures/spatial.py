@@ -214,18 +214,18 @@ class BoundSpatial(BoundCorrelation):
         starts = [self._start(*each) for each in [(range_, nugget), *others, (0.7 * self.shortest, 0.05)]]
         return starts if self.given is None else [self.working(self.given), *starts]
 
-    def scan(self, x: Array) -> list[Array]:
+    def scan(self) -> Array | None:
         ranges = np.geomspace(0.3 * self.typical, 1.5 * self.longest, SCANNED)
         ranges = np.append(ranges, self.longest * np.array([3.0, 10, 100]))
-        return [np.array([self._working_range(each), *x[1:]]) for each in ranges]
+        return np.array([self._working_range(each) for each in ranges])
 
-    def kink(self, x: Array) -> float | None:
+    def kink(self, x: Array, within: float = 0.01) -> float | None:
         range_ = self.natural(x)[0]
-        if range_ > 1.01 * self.longest:
+        if (1 - within) * range_ > self.longest:
             return None
-        first, second = self._tree()[0].query_pairs(1.01 * range_, self.order, output_type="ndarray").T
+        first, second = self._tree()[0].query_pairs((1 + within) * range_, self.order, output_type="ndarray").T
         distances = self.pairs(self.schedule.coordinates[first], self.schedule.coordinates[second])[0]
-        distances = distances[distances > max(0.99 * range_, self.least * (1 + 1e-9))]
+        distances = distances[distances > max((1 - within) * range_, self.least * (1 + 1e-9))]
         if not len(distances):
             return None
         return self._working_range(distances[np.abs(distances - range_).argmin()] - self.least)
@@ -251,6 +251,8 @@ class BoundSpatial(BoundCorrelation):
 
     def notes(self, x: Array) -> list[str]:
         range_ = self.natural(x)[0]
+        if self.creased and self.kink(x) == x[0]:
+            return [f"The range equals a distance in the data, {range_:.6g}, where corLin's likelihood has a kink."]
         if self.held[0] or range_ < self.longest * RUNAWAY ** (1 / self.structure.power):
             return []
         if not self.box.touches(x)[0] and not self.schedule.level_free:

@@ -7,6 +7,7 @@ import numpy as np
 from most_bridge.arrays import Indices, Mask
 from most_bridge.inference.optimise import Optimum, leave_ridge_end, minimise, settle
 from most_bridge.likelihood.gaussian.objective import LinearObjective
+from most_bridge.likelihood.gaussian.whole import WholeLikelihood
 
 # A random effect's scale below this may be 0.
 SMALL_SCALE = 0.02
@@ -22,6 +23,12 @@ def scales(objective: LinearObjective) -> Indices:
 def _on_level_edges(objective: LinearObjective, optimum: Optimum, slope: float) -> Indices:
     level = (np.abs(optimum.x) < NEAR) & (np.abs(optimum.gradient) < slope)
     return np.flatnonzero(objective.box.touches(optimum.x) & level)
+
+
+def rises_without_limit(objective: LinearObjective, optimum: Optimum) -> bool:
+    """Whether a descent has reached a bound that stands for an open end, and is still falling steadily."""
+    steep = np.abs(optimum.gradient * optimum.x) > 0.1
+    return bool(np.isfinite(optimum.value) and (objective.box.touches(optimum.x) & steep).any())
 
 
 def leave_level_edges(objective: LinearObjective, optimum: Optimum) -> Optimum:
@@ -70,7 +77,9 @@ def settle_boundaries(objective: LinearObjective, optimum: Optimum) -> tuple[Opt
             optimum = settle(objective, optimum, int(index), 0.0)
         pinned[:effects] = optimum.x[:effects] == 0
     # A parameter with no effect at all is not identified; one that has run along an asymptote is at its end.
-    for index in np.flatnonzero(((curvature < 1e-5) & (np.abs(optimum.x) > 2))[effects:]) + effects:
+    # Where the residuals' covariance is singular at that end, the results by row would lose all their digits there.
+    ran_out = (curvature < 1e-5) & (np.abs(optimum.x) > 2) & (not isinstance(objective.likelihood, WholeLikelihood))
+    for index in np.flatnonzero(ran_out[effects:]) + effects:
         edge = (box.lower if optimum.x[index] < 0 else box.upper)[index]
         optimum = settle(objective, optimum, int(index), edge) if np.isfinite(edge) else optimum
     if objective.correlation is not None and objective.correlation.creased:

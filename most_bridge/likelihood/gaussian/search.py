@@ -1,29 +1,34 @@
-"""Finding the maximum of a gls or lme likelihood: starting values, and further starts when in doubt."""
+"""Finding the maximum of a gls or lme likelihood: one descent where that leaves no doubt, and many where it does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from most_bridge.arrays import Array, Indices, Mask
+from most_bridge.arrays import Array, Mask
 from most_bridge.inference.optimise import MANY_PARAMETERS, TOLERANCE, Optimum, best_of, minimise
 from most_bridge.likelihood.gaussian.boundaries import (
     SMALL_SCALE,
     leave_level_edges,
     onto_kink,
+    rises_without_limit,
     scales,
     settle_boundaries,
 )
-from most_bridge.likelihood.gaussian.moments import moment_covariance
 from most_bridge.likelihood.gaussian.objective import LinearObjective
-from most_bridge.structures.correlation import Hint
-from most_bridge.structures.variance import BoundVariance
+from most_bridge.likelihood.gaussian.starts import starting_values
+from most_bridge.likelihood.gaussian.whole import WholeLikelihood, fits_whole
+
+__all__ = ["WELL_DETERMINED", "Solution", "descend", "solve", "starting_values"]
 
 # With at least this curvature in every direction the likelihood is close to quadratic, and one start is enough.
 WELL_DETERMINED = 2.0
-# A bump on a scan that is this far below the peak is not followed up.
+# A bump this far below the peak is neither followed up nor reported.
 SCAN_DEPTH = 8.0
+# Between kinks there are many small peaks. They are looked for this far to either side, on the working scale.
+CLOSE_SCANS = (0.4, 0.06)
+UNBOUNDED = "the likelihood rises without limit as the covariance becomes singular"
 
 
 @dataclass(frozen=True)
@@ -34,123 +39,63 @@ class Solution:
     optimum: Optimum
     pinned: Mask
     rivals: tuple[Optimum, ...] = ()
+    outrun: bool = False  # a search went higher without finding a maximum
 
     @property
     def notes(self) -> tuple[str, ...]:
-        correlation = self.objective.correlation
-        if correlation is None or not correlation.multimodal or not self.rivals:
-            return ()
-        peaks = sorted({round(-float(rival.value), 3) for rival in self.rivals}, reverse=True)
-        higher = " The fit is the one reached from the value given." * bool(peaks[0] > 1e-3 - self.optimum.value)
-        return (f"The likelihood has other peaks, at {', '.join(map(str, peaks[:4]))}.{higher}",)
+        correlation, notes = self.objective.correlation, []
+        if correlation is not None and correlation.multimodal and self.rivals:
+            peaks = sorted({round(-float(rival.value), 3) for rival in self.rivals}, reverse=True)
+            higher = " The fit is the one reached from the value given." * bool(peaks[0] > 1e-3 - self.optimum.value)
+            notes.append(f"The likelihood has other peaks, at {', '.join(map(str, peaks[:4]))}.{higher}")
+        if self.outrun:
+            notes.append(
+                "This is the highest peak found, but the likelihood rises past it, with no maximum, towards a singular "
+                "covariance. The model is too rich for the data."
+            )
+        if isinstance(self.objective.likelihood, WholeLikelihood) and self.optimum.converged:
+            notes.append("The residuals' covariance is nearly singular: the random effects take over part of it.")
+        return tuple(notes)
 
     def failed(self, message: str) -> "Solution":
         return replace(self, optimum=replace(self.optimum, converged=False, message=message))
 
 
-def residual_hint(residuals: Array, starts: Indices) -> Hint:
-    ends = np.append(starts[1:], len(residuals)) - 1
-    longer = ends > starts
-    if not longer.any():
-        return Hint()
-    first, last = residuals[starts[longer]], residuals[ends[longer]]
-    products = residuals[1:] @ residuals[:-1] - residuals[starts[1:]] @ residuals[ends[:-1]]
-    squares = residuals @ residuals - (residuals[starts] @ residuals[starts] + residuals[ends] @ residuals[ends]) / 2
-    near = float(products / (squares + 1e-300))
-    return Hint(near, float(2 * (first @ last) / (first @ first + last @ last + 1e-300)), residuals)
-
-
-def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance], starts: Indices) -> Iterator[Array]:
-    """The likeliest start, then others that differ from it in one structure each."""
-    regression, correlation = objective.likelihood.regression, objective.correlation
-    residuals = regression.standard[-1]
-    hint, x, share = residual_hint(residuals, starts), np.zeros(objective.size), 0.0
-    if objective.random:
-        share = min(hint.far, hint.near) if correlation is not None else (hint.near + max(hint.far, hint.near / 2)) / 2
-        share = min(max(share, 0.2), 0.999)
-        hint = Hint((hint.near - share) / (1 - share), 0.1)
-    unit = regression.scale / objective.sigma if objective.sigma else 1.0
-    for part, span in zip(variance, objective.variance_spans):
-        x[span] = part.start(residuals, unit * np.sqrt(1 - share))
-
-    def with_effects(x: Array, first: float, others: float) -> Array:
-        x = x.copy()
-        for level, span in zip(objective.random, objective.random_spans):
-            x[span] = np.arcsinh(others) * level.diagonal
-            x[span.start] = np.arcsinh(first)
-        return x
-
-    ratio = np.sqrt(share / (1 - share) / max(len(objective.random), 1))
-    x = with_effects(x, ratio, 0.3 + 0.2 * ratio)
-    if correlation is None and objective.random and (spread := moment_covariance(objective.likelihood)) is not None:
-        only = objective.random[0]
-        x[objective.random_spans[0]] = only.from_standard([spread[own, own] for own, _ in only.spans])
-    for level, span in zip(objective.random, objective.random_spans):
-        if (given := level.given_start()) is not None:
-            x[span] = given
-    candidates = [np.empty(0)] if correlation is None else correlation.starts(hint)
-    for candidate in candidates[: None if len(candidates[0]) else 1]:
-        x = x.copy()
-        x[objective.correlation_span] = candidate
-        yield x
-    x = x.copy()
-    x[objective.correlation_span] = candidates[0]
-    for part, span in zip(variance, objective.variance_spans):
-        for other in part.other_starts(unit):
-            yield np.concatenate([x[: span.start], other, x[span.stop :]])
-    if objective.random:
-        yield with_effects(x, 3 * ratio + 1, 3 * ratio + 1)
-        if correlation is not None and len(candidates[0]):
-            # Serial correlation may do the random effects' work.
-            x[objective.correlation_span] = correlation.starts(residual_hint(residuals, starts))[correlation.has_start]
-        yield with_effects(x, 0.1, 0.1)
-
-
 def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array | None = None) -> Solution:
     correlation, tried = objective.correlation, [next(starts)]
-    optima = [_descend(objective, tried[0], curvature)]
+    optima = [descend(objective, tried[0], curvature)]
     multimodal = correlation is not None and correlation.multimodal and curvature is None
-    scanned = _scan(objective, optima[0]) if multimodal and optima[0].converged else None
-    optima += [_descend(objective, start) for start in scanned or ()]
-    if (multimodal and scanned is None) or not _beyond_doubt(objective, optima[0]):
+    scanned = _along_scan(objective, optima[0]) if multimodal else None
+    in_doubt = (multimodal and scanned is None) or not _beyond_doubt(objective, optima[0])
+    optima += scanned or ()
+    if in_doubt:
         tried += starts
-        optima += [_descend(objective, start) for start in tried[1:]]
-    best = best_of(optima)
-    if correlation is not None and correlation.guarded and not best.converged:
+        optima += [descend(objective, start) for start in tried[1:]]
+        if multimodal and best_of(optima).value < optima[0].value - 1e-4:
+            optima += _along_scan(objective, best_of(optima)) or ()
+        objective, optima = _with_all_digits(objective, optima)
+    converged = [optimum for optimum in optima if optimum.converged]
+    if correlation is not None and correlation.guarded and not converged:
         # The repair can make peaks of its own, so it is allowed only when no peak was found without it.
-        if any(optimum.converged for optimum in optima):
-            best = best_of([optimum for optimum in optima if optimum.converged])
-        else:
-            objective = objective.variant(repair=True)
-            best = best_of(optima := [_descend(objective, start) for start in tried])
-    if multimodal and correlation is not None and correlation.has_start and _is_a_peak(optima[0]):
-        best = optima[0]
-    rivals = [each for each in optima if _is_a_peak(each) and abs(each.value - best.value) > 1e-4]
+        objective = objective.variant(repair=True)
+        optima = [descend(objective, start) for start in tried]
+        converged = [optimum for optimum in optima if optimum.converged]
+        if not converged:
+            optima = [replace(best_of(optima), message="the likelihood rises towards a singular correlation matrix")]
+    best = best_of(converged or optima)
+    outrun = best_of(optima).value < best.value - 1e-3 and not (correlation is not None and correlation.guarded)
+    if multimodal and correlation is not None:
+        if correlation.has_start and _is_a_peak(optima[0]):
+            best = optima[0]
+        elif correlation.creased:
+            best = _best_nearby(objective, best)
+    rivals = [each for each in optima if _is_a_peak(each) and abs(each.value - best.value) > 1e-3]
+    rivals = [each for each in rivals if each.value < best.value + SCAN_DEPTH]
     best, pinned = settle_boundaries(objective, best)
-    return Solution(objective, best, pinned, tuple(rivals))
+    return Solution(objective, best, pinned, tuple(rivals), outrun)
 
 
-def _scan(objective: LinearObjective, peak: Optimum) -> list[Array] | None:
-    """Starts near the other peaks on the structure's line through this one, or None if it has no such line."""
-    assert objective.correlation is not None
-    span = objective.correlation_span
-    line = [
-        np.concatenate([peak.x[: span.start], own, peak.x[span.stop :]])
-        for own in objective.correlation.scan(peak.x[span])
-    ]
-    if not line:
-        return None
-    line = sorted([*line, peak.x], key=lambda x: x[span.start])
-    with np.errstate(all="ignore"):
-        found = [objective(x) for x in line]
-    values, slopes = np.array([value for value, _ in found]), np.array([gradient[span.start] for _, gradient in found])
-    lowest = (values < np.append(values[1:], np.inf)) & (values <= np.append(np.inf, values[:-1]))
-    bracketed = np.append((slopes[:-1] < -1e-3) & (slopes[1:] > 1e-3), False)
-    chosen = np.flatnonzero((lowest | bracketed) & (values < peak.value + SCAN_DEPTH))
-    return [line[index] for index in chosen if line[index] is not peak.x]
-
-
-def _descend(objective: LinearObjective, start: Array, curvature: Array | None = None) -> Optimum:
+def descend(objective: LinearObjective, start: Array, curvature: Array | None = None) -> Optimum:
     # Only random effects make saddles, so without them many parameters need no costly Hessian.
     confirm = objective.size <= MANY_PARAMETERS or bool(objective.random)
     run = partial(minimise, objective, box=objective.box, confirm=confirm, tolerance=TOLERANCE / (1 if confirm else 10))
@@ -167,9 +112,71 @@ def _descend(objective: LinearObjective, start: Array, curvature: Array | None =
             if optimum.converged or (optimum.x == start).all():
                 break
             start = optimum.x
-    if objective.random and objective.box.touches(optimum.x)[: objective.correlation_span.start].any():
-        return replace(optimum, converged=False, message="the random effects leave no residual variance")
+    if rises_without_limit(objective, optimum):
+        return replace(optimum, converged=False, message=UNBOUNDED)
     return leave_level_edges(objective, optimum) if optimum.converged else optimum
+
+
+def _with_all_digits(objective: LinearObjective, optima: list[Optimum]) -> tuple[LinearObjective, list[Optimum]]:
+    """Finish the descents on whole covariance matrices, if rounding has blurred the highest of them."""
+    top = min(optimum.value for optimum in optima)
+    if not np.isfinite(top) or not fits_whole(objective.likelihood):
+        return objective, optima
+    whole = objective.variant(likelihood=WholeLikelihood(objective.likelihood, objective.correlation))
+
+    def is_sharp(optimum: Optimum) -> bool:
+        with np.errstate(all="ignore"):
+            (value, gradient), (own, own_gradient) = whole(optimum.x), objective(optimum.x)
+            return bool(abs(value - own) < 1e-9 and np.abs(gradient - own_gradient).max(initial=0) < 1e-8)
+
+    if best_of(optima).converged and is_sharp(best_of(optima)):
+        return objective, optima
+    optima = [each if each.converged and is_sharp(each) else descend(whole, each.x) for each in optima]
+    return objective if is_sharp(best_of([each for each in optima if each.converged] or optima)) else whole, optima
+
+
+def _along_scan(objective: LinearObjective, peak: Optimum) -> list[Optimum] | None:
+    """The other peaks near the structure's line through this one, or None if it has no such line."""
+    assert objective.correlation is not None
+    line = objective.correlation.scan() if peak.converged else None
+    return None if line is None else _from_bumps(objective, peak, line, SCAN_DEPTH)
+
+
+def _best_nearby(objective: LinearObjective, best: Optimum) -> Optimum:
+    index = objective.correlation_span.start
+    for width in CLOSE_SCANS:
+        if best.converged and _near_kinks(objective, best):
+            found = _from_bumps(objective, best, best.x[index] + np.linspace(-width, width, 16), 0.05)
+            best = best_of([best, *(each for each in found if each.converged)])
+    return best
+
+
+def _near_kinks(objective: LinearObjective, optimum: Optimum) -> bool:
+    assert objective.correlation is not None
+    return objective.correlation.kink(optimum.x[objective.correlation_span], within=0.3) is not None
+
+
+def _from_bumps(objective: LinearObjective, peak: Optimum, grid: Array, depth: float) -> list[Optimum]:
+    """Descend from each bump that is met as the correlation's first parameter runs over `grid`."""
+    assert peak.curvature is not None
+    index, box = objective.correlation_span.start, objective.box
+    line = np.tile(peak.x, (len(grid) + 1, 1))
+    line[:, index] = np.sort([*grid, peak.x[index]])
+    line = box.clip(line)
+    with np.errstate(all="ignore"):
+        values, gradients = map(np.array, zip(*map(objective, line)))
+    # What a Newton step in the other parameters would gain brings the scan close to a profile.
+    others = ~box.touches(peak.x) & (np.arange(len(peak.x)) != index)
+    sizes, axes = np.linalg.eigh(peak.curvature[np.ix_(others, others)])
+    gains = np.nan_to_num(gradients[:, others] @ axes) ** 2 @ (0.5 / np.maximum(np.abs(sizes), 1.0))
+    bracketed = np.append((gradients[:-1, index] < -1e-3) & (gradients[1:, index] > 1e-3), False)
+    chosen = bracketed | _troughs(values) | (_troughs(values - gains) & (gains < depth))
+    chosen &= (values - np.minimum(gains, depth) < peak.value + depth) & (line[:, index] != peak.x[index])
+    return [descend(objective, start) for start in line[chosen]]
+
+
+def _troughs(values: Array) -> Mask:
+    return (values < np.append(values[1:], np.inf)) & (values < np.append(np.inf, values[:-1]))
 
 
 def _is_a_peak(optimum: Optimum) -> bool:
