@@ -103,14 +103,14 @@ class Script:
         return result
 
     def labelled(self, node: Expression) -> Expression:
-        """As `expression`, for values that become levels. Integers and dates cross as doubles, which print otherwise."""
+        """As `expression`, for values that become levels. As doubles, integers and dates print otherwise."""
         stored = self.frame.stored(node.name) if isinstance(node, Name) and node.name in self.frame else None
         result = self.expression(node)
         if not isinstance(stored, np.ndarray) or isinstance(self.columns[result.text], Factor):
             return result
         if stored.dtype.kind in "iu" and 1e5 <= np.abs(stored).max() < 2**31:
             return r_call("as.integer", result)
-        if stored.dtype.kind == "M" and not (self.columns[result.text] % 1 > 0).any():
+        if stored.dtype.kind == "M" and not (np.asarray(self.columns[result.text]) % 1 > 0).any():
             return r_call("as.Date", result, origin="1970-01-01")
         return result
 

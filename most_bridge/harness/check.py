@@ -118,6 +118,8 @@ class Check:
             return f"R's own fit failed ({self.reference.error}). {confirmed}"
         if self.verdict is Verdict.R_STOPPED_SHORT and own and own.loglik is not None and self.ours.loglik is not None:
             return f"R's own fit stopped {self.ours.loglik - own.loglik:.4g} lower in log-likelihood. {confirmed}"
+        if self.verdict is Verdict.R_STOPPED_SHORT:
+            return "R's own fit stopped a little short of its exact solution, which equals ours."
         if self.verdict is Verdict.UNIDENTIFIED:
             return "The likelihood and the fitted covariance agree, but the data do not determine every parameter."
         return (

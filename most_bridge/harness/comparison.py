@@ -30,7 +30,7 @@ class Tolerances:
     loglik_floor: float = 1e-7  # absolute, for a log-likelihood that happens to be near 0
     estimate: float = 1e-3  # standard errors
     interval: float = 1e-3  # relative, for standard errors, half-widths and extras
-    stopped: float = 1e-4  # how far below its optimum R's own fit may stop, in log-likelihood, and still match
+    stopped: float = 1e-4  # R's own fit is compared with ours only if it ends this close in log-likelihood
 
     def at(self, loglik: float) -> float:
         return max(self.loglik * abs(loglik), self.loglik_floor)
@@ -49,10 +49,16 @@ def compare(ours: Record, reference: Reference, loglik_at: Likelihood, tolerance
     short = own is not None and _gap(reference) > max(tolerances.stopped, tolerances.at(ours.loglik or 0))
     if own is not None and not short and all(comparison.ok for comparison in found):
         # As high as ours, R's own fit is either ours or a twin of it, such as -phi when every lag is even.
-        apart = list(_own_fit(ours, own, reference.optimum, tolerances))
-        twins = {row.quantity for row in apart if not row.ok and not row.quantity.startswith(("fixed", COVARIANCE))}
-        undetermined += [key for key in ours.estimates if f"{label(key)}, in R's own fit" in twins]
-        found += [row for row in apart if row.quantity not in twins]
+        rows = list(_own_fit(ours, own, reference.optimum, tolerances))
+        twins = [key for key, row in rows if not row.ok and key[0] not in ("fixed", COVARIANCE)]
+        undetermined += twins
+        rows = [(key, row) for key, row in rows if key not in twins]
+        # Further from ours than the tolerance, but no further than its small loss in likelihood explains.
+        short = any(row.ok and row.difference > tolerances.estimate for _, row in rows)
+        if short or undetermined:
+            found += [row for _, row in rows]
+        else:
+            found += [row._replace(tolerance=tolerances.estimate) for _, row in rows]
 
     if not all(comparison.ok for comparison in found):
         verdict = Verdict.MISMATCH
@@ -152,17 +158,18 @@ def _optimum(ours: Record, reference: Reference, tolerances: Tolerances) -> Iter
             yield Comparison("optimum", label(key), mine.value, theirs.value, apart, tolerances.interval, "relative")
 
 
-def _own_fit(ours: Record, own: Record, optimum: Record, tolerances: Tolerances) -> Iterator[Comparison]:
+def _own_fit(ours: Record, own: Record, optimum: Record, tolerances: Tolerances) -> Iterator[tuple[Key, Comparison]]:
     # Twice the distance that a quadratic likelihood allows a fit which stopped this little short.
     allowed = 2 * math.sqrt(2 * max(tolerances.stopped, tolerances.at(ours.loglik or 0)))
     for key, mine in ours.estimates.items():
         if key in own.estimates and _informative(mine, ours.links.get(key, IDENTITY)):
             value = own.estimates[key].value
             apart = _apart(mine.value, value, mine.se)
-            yield Comparison("optimum", f"{label(key)}, in R's own fit", mine.value, value, apart, allowed, "SE")
+            yield key, Comparison("optimum", f"{label(key)}, in R's own fit", mine.value, value, apart, allowed, "SE")
     if COVARIANCE in own.extras and COVARIANCE in optimum.extras:
         at_ours, at_own = optimum.extras[COVARIANCE], own.extras[COVARIANCE]
-        yield Comparison("optimum", COVARIANCE, at_ours, at_own, _apart(at_ours, at_own, at_own), allowed, "relative")
+        apart = _apart(at_ours, at_own, at_own)
+        yield (COVARIANCE, ""), Comparison("optimum", COVARIANCE, at_ours, at_own, apart, allowed, "relative")
 
 
 def _intervals(ours: Record, theirs: Record, tolerances: Tolerances) -> Iterator[Comparison]:

@@ -94,5 +94,6 @@ keyed <- function(component, values, names = base::names(values)) {
 describe_design <- function(rows, columns) {
   columns <- as.matrix(columns)
   summaries <- rbind(sqrt(colMeans(columns^2)), colMeans(columns * (1 + sin(rows))))
-  list(rows = I(rows), design = setNames(lapply(seq_len(ncol(columns)), function(j) unname(summaries[, j])), colnames(columns)))
+  design <- lapply(seq_len(ncol(columns)), function(j) unname(summaries[, j]))
+  list(rows = I(rows), design = setNames(design, colnames(columns)))
 }

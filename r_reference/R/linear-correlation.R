@@ -68,14 +68,16 @@ correlation_part <- function(correlation, data, labels, held, estimates) {
   }
   part$at <- function(x) {
     coef(object) <- unconstrained(unname(x))
-    if (kind == "corSymm") lapply(unique(c(list(), unname(as_list(corMatrix(object))))), chol)
+    # nlme factors a matrix that is not positive definite without complaint; chol() does not.
+    if (kind == "corSymm") lapply(unique(as_list(corMatrix(object))), chol)
     object
   }
   part
 }
 
 is_nearly_singular <- function(correlations, size) {
-  length(correlations) == choose(size, 2) && !anyNA(correlations) && min(svd(correlation_root(correlations, size))$d) < 0.01
+  length(correlations) == choose(size, 2) && !anyNA(correlations) &&
+    min(svd(correlation_root(correlations, size))$d) < 0.01
 }
 
 # Each row of a correlation matrix's root as a point on a sphere. A singular matrix is then an ordinary point.
@@ -98,8 +100,9 @@ as_list <- function(x) if (is.list(x)) x else list(x)
 
 # With a nugget, two rows at one place are a sound model, which nlme evaluates but will not set up.
 initialise_correlation <- function(correlation, data) {
-  if (inherits(correlation, "corSpatial") && attr(correlation, "nugget") && length(all.vars(getCovariateFormula(correlation)))) {
-    places <- model.matrix(update(getCovariateFormula(correlation), ~ . - 1), data)
+  form <- getCovariateFormula(correlation)
+  if (inherits(correlation, "corSpatial") && attr(correlation, "nugget") && length(all.vars(form))) {
+    places <- model.matrix(update(form, ~ . - 1), data)
     distances <- lapply(split(seq_len(nrow(data)), series_of(correlation, data)), function(rows) {
       as.vector(dist(places[rows, , drop = FALSE], attr(correlation, "metric")))
     })

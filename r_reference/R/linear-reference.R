@@ -53,11 +53,15 @@ linear_surface <- function(model, given, labels, pooled, held, estimates) {
   variance <- model$structure$varStruct
   if (!is.null(variance) && !is.null(variance_table(variance))) parts$variance <- variance_part(variance)
   fixed_sigma <- if (isTRUE(given$control$sigma > 0)) c("sigma: sigma" = given$control$sigma)
-  parts$sigma <- list(names = "sigma: sigma", coordinates = log, values = exp, lower = -Inf, upper = Inf, held = fixed_sigma)
+  parts$sigma <- list(
+    names = "sigma: sigma", coordinates = log, values = exp, lower = -Inf, upper = Inf, held = fixed_sigma
+  )
   owner <- rep(seq_along(parts), vapply(parts, function(part) length(part$names), 0))
   names <- unlist(lapply(parts, `[[`, "names"), use.names = FALSE)
-  by_part <- function(action, x) setNames(unlist(Map(function(part, x) part[[action]](x), parts, split(unname(x), owner))), names)
-  bound <- function(side) unlist(lapply(parts, function(part) rep_len(part[[side]], length(part$names))), use.names = FALSE)
+  by_part <- function(action, x) {
+    setNames(unlist(Map(function(part, x) part[[action]](x), parts, split(unname(x), owner))), names)
+  }
+  bound <- function(side) unname(unlist(lapply(parts, function(part) rep_len(part[[side]], length(part$names)))))
 
   # Most steps of a Hessian leave the correlation alone, and its factors are the costly part.
   correlation_at <- remember(function(x) parts$correlation$at(x))
@@ -154,11 +158,12 @@ examine_linear <- function(surface, values, held, reml, ridges) {
 describe_linear <- function(fit, surface) {
   structure <- fit$modelStruct
   fitted_blocks <- if (!is.null(structure$reStruct)) random_blocks(structure$reStruct)
-  random <- Map(function(block, fitted) block_values(block, fit$sigma^2 * as.matrix(fitted$pd)), surface$blocks, fitted_blocks)
+  covariances <- lapply(fitted_blocks, function(block) fit$sigma^2 * as.matrix(block$pd))
+  random <- Map(block_values, surface$blocks, covariances)
   values <- c(
     unlist(random),
     if (!is.null(structure$corStruct)) correlation_values(structure$corStruct, surface$kind, surface$labels),
-    if (!is.null(structure$varStruct) && !is.null(variance_table(structure$varStruct))) variance_values(structure$varStruct),
+    if (!is.null(structure$varStruct)) variance_values(structure$varStruct),
     "sigma: sigma" = fit$sigma
   )[surface$names]
   table <- coef(summary(fit))
@@ -168,7 +173,7 @@ describe_linear <- function(fit, surface) {
   result$extras <- tryCatch(covariance_summary(surface$model_at(x), fit$sigma), error = function(condition) NULL)
   if (surface$restated) {
     result$loglik <- surface$loglik(x)
-    reason <- if (surface$moving_weights) "at its own last weights from fitted(.)" else "which lme misstates when sigma is fixed"
+    reason <- if (surface$moving_weights) "at its own weights from fitted(.)" else "misstated for a fixed sigma"
     if (abs(result$loglik - fit$logLik) > 1e-4) {
       result$note <- sprintf("R prints a log-likelihood of %.4f, %s; the one shown is recomputed.", fit$logLik, reason)
     }

@@ -12,7 +12,9 @@ variance_table <- function(object, prefix = "") {
     values <- values[-1]
     names <- base <- strata[-1]
   } else {
-    base <- switch(kind, varPower = "power", varExp = "expon", varConstPower = c("const", "power"), varConstProp = c("const", "prop"))
+    base <- switch(kind,
+      varPower = "power", varExp = "expon", varConstPower = c("const", "power"), varConstProp = c("const", "prop")
+    )
     stratified <- !is.null(getGroupsFormula(object))
     base <- rep(base, each = if (stratified) length(strata) else 1)
     names <- if (stratified) sprintf("%s[%s]", base, strata) else base
@@ -28,7 +30,10 @@ variance_table <- function(object, prefix = "") {
   )
 }
 
-variance_values <- function(object) with(variance_table(object), setNames(value, name))
+variance_values <- function(object) {
+  table <- variance_table(object)
+  setNames(table$value, table$name)
+}
 
 variance_part <- function(object) {
   table <- variance_table(object)
@@ -46,7 +51,9 @@ variance_part <- function(object) {
 # The pdMat blocks of a reStruct in the order of Z's columns, each with its level's name.
 random_blocks <- function(effects) {
   flatten <- function(pd) if (inherits(pd, "pdBlocked")) do.call(c, lapply(unclass(pd), flatten)) else list(pd)
-  blocks <- lapply(names(effects), function(level) lapply(flatten(effects[[level]]), function(pd) list(level = level, pd = pd)))
+  blocks <- lapply(names(effects), function(level) {
+    lapply(flatten(effects[[level]]), function(pd) list(level = level, pd = pd))
+  })
   do.call(c, blocks)
 }
 

@@ -59,7 +59,8 @@ most_lme <- function(formula, data, subject, loading = "decay", start = NULL, la
 #' @export
 logLik.mostFit <- function(object, ...) {
   free <- setdiff(names(object$loading), c("s1", "s_inf"))
-  structure(object$logLik, df = length(object$coefficients) + length(free) + 1, nobs = object$lme$dims$N, class = "logLik")
+  df <- length(object$coefficients) + length(free) + 1
+  structure(object$logLik, df = df, nobs = object$lme$dims$N, class = "logLik")
 }
 
 #' @export

@@ -1,5 +1,6 @@
 """The reference package, as R users meet it."""
 
+import os
 import subprocess
 
 import numpy as np
@@ -19,9 +20,11 @@ def r(code):
 
 
 def test_it_passes_r_cmd_check(tmp_path):
+    environment = os.environ | {"_R_CHECK_FORCE_SUGGESTS_": "false"}
+
     def run(*arguments):
         command = [find_r(), "CMD", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600, env=environment)
 
     assert run("build", reference_package()).returncode == 0
     result = run("check", "--no-manual", next(tmp_path.glob("*.tar.gz")))

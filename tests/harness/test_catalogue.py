@@ -26,17 +26,13 @@ def test_golden(name, num_regression, tmp_path):
         assert f"{fit.llf:.{len(case.loglik.partition('.')[2])}f}" == case.loglik
 
     # pytest-regressions is given a throwaway copy of R's numbers, so regenerating can reach nothing else.
-    table = check.table.query("tolerance > 0 and difference > 0 and python != r")
-    allowed = (table["python"] - table["r"]).abs() / table["difference"] * table["tolerance"]
-    rows = (
-        table.assign(allowed=allowed)[~table["quantity"].str.contains("limit of")].dropna().drop_duplicates("quantity")
-    )
-    r, python = (
-        {"rows": [check.ours.rows]} | {f"{row.quantity}": [getattr(row, side)] for row in rows.itertuples()}
-        for side in ("r", "python")
-    )
+    ours, theirs = check.ours, check.reference.optimum
+    python, r, tolerances = {"rows": [ours.rows]}, {"rows": [theirs.rows]}, {}
+    for row in check.comparisons:
+        if row.difference > 0 and row.python != row.r:
+            python[row.quantity], r[row.quantity] = [row.python], [row.r]
+            tolerances[row.quantity] = {"atol": abs(row.python - row.r) / row.difference * row.tolerance, "rtol": 1e-15}
     pd.DataFrame(r).to_csv(tmp_path / "r.csv", float_format="%.17g")
-    tolerances = {row.quantity: {"atol": row.allowed, "rtol": 1e-15} for row in rows.itertuples()}
     num_regression.check(python, fullpath=tmp_path / "r.csv", tolerances=tolerances)
 
 

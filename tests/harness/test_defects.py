@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import most_bridge as mb
-from most_bridge.harness import Golden, ask_r, check_golden, judge
+from most_bridge.harness import Estimate, Golden, ask_r, check_golden, compare, judge
+from most_bridge.harness.validation import record_of
 from most_bridge.transition import table as transition_table
 from validation.catalogue import cases
 from validation.catalogue.designs import study
@@ -126,6 +127,23 @@ def test_a_planted_defect_is_a_mismatch(name, plant, layer, source, monkeypatch)
     assert (check.verdict, check.layer, check.ok, bool(check)) == ("mismatch", layer, False, False), check
     assert f"The first layer that differs is the {layer}" in str(check)
     assert not check.table["ok"].all()
+
+
+@pytest.mark.parametrize(
+    ("key", "errors", "verdict"),
+    [
+        (("correlation", "a"), 0.0005, "match"),
+        (("correlation", "a"), 0.005, "r_stopped_short"),
+        (("correlation", "a"), 3, "unidentified"),
+        (("fixed", "time"), 3, "mismatch"),
+    ],
+)
+def test_rs_own_fit_as_high_as_ours_is_judged_by_its_distance(key, errors, verdict):
+    case = cases()[FLOOR]
+    ours, reference = record_of(case.fit()), Golden.read(case.golden).reference
+    moved = ours.estimates | {key: Estimate(ours.estimates[key].value + errors * ours.estimates[key].se)}
+    own = dataclasses.replace(reference.fit, estimates=moved)
+    assert compare(ours, dataclasses.replace(reference, fit=own), lambda values: ours.loglik).verdict == verdict
 
 
 def test_a_local_peak_is_a_mismatch_however_exact_it_is():

@@ -9,7 +9,7 @@ import pytest
 
 import most_bridge as mb
 from most_bridge.harness import Golden, GoldenChangedError, GoldenError, check_golden, record_golden, staleness
-from validation.catalogue import cases
+from validation.catalogue import GOLDENS, cases
 from validation.catalogue.designs import orthodont
 
 CASE = cases()["orthodont-lme-intercept"]
@@ -21,9 +21,9 @@ def fit():
 
 
 def test_a_golden_survives_reading_and_writing(tmp_path):
-    for case in cases().values():
-        Golden.read(case.golden).write(tmp_path / "copy.json")
-        assert (tmp_path / "copy.json").read_bytes() == case.golden.read_bytes()
+    for path in GOLDENS.glob("*.json"):
+        Golden.read(path).write(tmp_path / "copy.json")
+        assert (tmp_path / "copy.json").read_bytes() == path.read_bytes()
 
 
 def test_a_golden_holds_no_subject_and_has_a_line_for_each_parameter(fit):

@@ -144,6 +144,40 @@ def test_a_series_too_long_for_nlme():
     assert "too large" in check.reason
 
 
+@needs_r
+def test_two_rows_at_one_time_with_a_nugget():
+    table = study(20)
+    table = pd.concat([table, table.head(30).assign(y=lambda t: t["y"] + np.sin(t.index))])
+    check = assert_verdict(
+        mb.gls("y ~ time", table, correlation=mb.corExp(form="~ time | id", nugget=True)), "r_failed"
+    )
+    assert "zero distances" in check.reason
+
+
+@needs_r
+def test_visits_that_are_labels_or_never_seen_together():
+    table = orthodont().assign(visit=lambda t: "age " + t["age"].astype(str))
+    assert_verdict(mb.gls("distance ~ age", table, correlation=mb.corSymm(form="~ visit | Subject")), "match")
+    apart = table[table["age"] != np.where(table["Subject"].cat.codes % 2, 8, 14)]
+    fit = mb.gls("distance ~ age", apart, correlation=mb.corSymm(form="~ age | Subject"))
+    check = assert_verdict(fit, "unidentified", "r_failed")
+    assert "cor(8,14)" in check.notes[0]
+
+
+@needs_r
+@pytest.mark.parametrize(
+    "correlation",
+    [
+        lambda: mb.corExp(form="~ 7 * time | id", nugget=True, fixed={"nugget": 0.1}),
+        lambda: mb.corARMA(form="~ 1 | id", p=1, q=1, fixed={"Theta1": -0.2}),
+    ],
+)
+def test_single_parameters_that_nlme_cannot_hold(correlation):
+    table = study(20).query("id > 2 or time == 0")
+    check = assert_verdict(mb.gls("y ~ time", table, correlation=correlation()), "match")
+    assert "holds all at our estimates" in check.notes[0]
+
+
 def test_a_users_own_structure_is_unknown_to_r():
     class corFloorExp(mb.corFloorExp):
         pass
