@@ -70,6 +70,30 @@ def fit(
 
 
 @app.command()
+def migrate(
+    script: Annotated[Path, typer.Argument(metavar="SCRIPT.R", help="The R script, unchanged.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier migration in DIR.")] = False,
+    directory: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Where the script runs, if not the current folder.")
+    ] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="The script's time limit.")] = 21600,
+) -> None:
+    """Run an R script, and move its fits to Python.
+
+    The script is run, with everything that it does, as by Rscript. Each gls, lme, Gls, orm, lrm, clm and clmm fit is
+    refitted in Python and compared with R's. DIR gets a Python script, a pytest file, goldens and reports.
+
+    The data that the fits use are copied into DIR. Nothing already in DIR is replaced without --overwrite.
+
+    The exit status is 1 if a fit differs or is unsupported, and 2 if the script stops or fits nothing.
+    """
+    from most_bridge.cli.migrating import run_migrate
+
+    _exit_unless(run_migrate(script, out, overwrite=overwrite, directory=directory, timeout=timeout))
+
+
+@app.command()
 def doctor() -> None:
     """Say which R and packages are found, and how to get the rest."""
     from most_bridge.bridge.status import r_status

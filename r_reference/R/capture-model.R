@@ -15,7 +15,8 @@ capture_table <- function(data, env, rows, size = NROW(data), contrasts = NULL, 
 # `model` is the Python function, and `arguments` are its own: plain values, lists, or the results of capture_formula,
 # capture_column and capture_structure. `x` is R's design matrix at the table's rows. `result` is NULL if R failed, or has
 # `loglik`, and `estimates` and optionally `se`, `lower`, `upper`, named "component: name". If R's printed log-likelihood
-# is not quite that of its estimates, `slack` is how far off it may be, and `slack_reason` why.
+# is not quite that of its estimates, `slack` is how far off it may be, and `slack_reason` why. If parameters can be
+# held, `free` is the number that R estimated.
 capture_model <- function(model, table, arguments, x, result, notes = NULL) {
   force(arguments)
   variables <- lapply(table$variables, function(variable) replace(variable, "value", list(capture_values(variable$value))))
@@ -57,14 +58,31 @@ capture_variable <- function(table, code, coded = FALSE, value = NULL) {
   variable <- table$variables[[key]]
   if (is.null(variable)) {
     if (is.null(value)) value <- table$values[[text]]
-    if (is.null(value)) value <- capture_rows(eval(code, table$data, table$env), table$rows)
-    variable <- list(text = text, code = deparse1(capture_inputs(table, code), control = "digits17"), value = value)
+    if (is.null(value)) value <- table$values[[sprintf("offset(%s)", text)]]
+    whole <- if (is.null(value)) eval(code, table$data, table$env) else value
+    if (is.null(value)) value <- capture_rows(whole, table$rows)
+    codes <- c(capture_inputs(table, code))
+    codes <- vapply(c(codes, capture_with_knots(codes[[1]], whole)), deparse1, "", backtick = TRUE, control = "digits17")
+    variable <- list(text = text, codes = I(codes), value = value)
   }
   if (coded && (is.factor(variable$value) || is.character(variable$value) || is.logical(variable$value))) {
     variable$contrast <- capture_contrast(variable$value, table$contrasts[[text]])
   }
   table$variables[[key]] <- variable
   as.name(key)
+}
+
+# Knots that were placed before some rows were dropped must be stated.
+capture_with_knots <- function(code, value) {
+  if (!is.call(code) || length(code) < 2) {
+    return(NULL)
+  }
+  stated <- lapply(attributes(value), function(each) if (is.numeric(each)) as.numeric(each))
+  if (identical(attr(value, "assume"), "rcspline")) {
+    call("rcs", code[[2]], stated$parms)
+  } else if (inherits(value, "ns")) {
+    call("ns", code[[2]], knots = stated$knots, Boundary.knots = stated$Boundary.knots)
+  }
 }
 
 capture_rows <- function(value, rows) if (is.matrix(value)) value[rows, , drop = FALSE] else value[rows]
@@ -74,10 +92,11 @@ capture_inputs <- function(table, code) {
   constants <- list()
   for (name in setdiff(all.vars(code), names(table$columns))) {
     value <- tryCatch(eval(as.name(name), table$data, table$env), error = function(condition) NULL)
-    if (is.null(value) || !is.atomic(value) || !is.null(dim(value))) next
-    if (length(value) == table$size && !anyNA(value[table$rows])) {
-      table$columns[[name]] <- capture_values(value[table$rows])
-    } else if (length(value) <= 50 && !is.object(value) && !identical(value, pi)) {
+    if (!is.atomic(value) || !is.null(dim(value))) value <- NULL
+    column <- if (!is.null(table$values[[name]])) table$values[[name]] else if (length(value) == table$size) value[table$rows]
+    if (length(column)) {
+      if (!is.matrix(column) && !anyNA(column)) table$columns[[name]] <- capture_values(column)
+    } else if (length(value) && length(value) <= 50 && !is.object(value) && !identical(value, pi)) {
       constants[[name]] <- unname(if (is.integer(value)) as.numeric(value) else value)
     }
   }

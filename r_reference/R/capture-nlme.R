@@ -26,16 +26,24 @@ capture_restore_linear <- function(fit, data, rows) {
     return(NULL)
   }
   data <- droplevels(capture_fitted_rows(as.data.frame(data), rows))
-  formula <- formula(if (is.null(fit$terms)) fit else fit$terms)
+  formula <- formula(fit$terms)
+  if (inherits(fit, "Gls")) formula <- capture_rms_formula(formula, fit$Design, asNamespace("rms"))
   structure <- fit$modelStruct
   values <- model.frame(formula, data)
-  contrasts <- fit$contrasts[intersect(names(fit$contrasts), names(values))]
-  x <- model.matrix(formula, values, contrasts.arg = if (length(contrasts)) contrasts)
-  if (inherits(fit, "Gls")) x <- x[, c("(Intercept)", capture_rms_columns(fit$Design, colnames(x))), drop = FALSE]
+  contrasts <- as.list(fit$contrasts)[intersect(names(fit$contrasts), names(values))]
+  # nlme does not record how logical and text variables were coded, but its fitted values show it.
+  unrecorded <- setdiff(names(Filter(function(each) is.logical(each) || is.character(each), values[-1])), names(contrasts))
+  coefficients <- if (is.null(structure$reStruct)) fit$coefficients else fit$coefficients$fixed
+  for (choice in c("contr.sum", "contr.helmert", "contr.SAS", "contr.poly", "contr.treatment")) {
+    contrasts[unrecorded] <- choice
+    x <- model.matrix(formula, values, contrasts.arg = if (length(contrasts)) contrasts)
+    if (inherits(fit, "Gls")) x <- x[, c("(Intercept)", capture_rms_columns(values, colnames(x))), drop = FALSE]
+    if (ncol(x) == length(coefficients) && isTRUE(all.equal(c(x %*% coefficients), unname(as.matrix(fit$fitted)[, 1])))) break
+  }
   list(
     model = formula, fixed = formula, dataMod = data, dataMix = data, origOrder = row.names(data), X = x,
     reSt = structure$reStruct, correlation = structure$corStruct, weights = structure$varStruct, method = fit$method,
-    controlvals = list(sigma = if (isTRUE(attr(structure, "fixedSigma"))) fit$sigma else 0), coding = fit$contrasts
+    controlvals = list(sigma = if (isTRUE(attr(structure, "fixedSigma"))) fit$sigma else 0), coding = c(contrasts, fit$contrasts)
   )
 }
 
@@ -72,8 +80,12 @@ capture_linear <- function(frame, fit, formula, data, effects = NULL, notes = NU
   if (!is.null(fit)) {
     coefficients <- if (is.null(effects)) fit$coefficients else fit$coefficients$fixed
     if (length(coefficients) == ncol(x)) colnames(x) <- names(coefficients)
+    if (length(coefficients) < ncol(x) && frame$method == "REML") {
+      stop("with singular.ok, R's restricted likelihood counts the collinear columns; remove them", call. = FALSE)
+    }
     x <- x[, names(coefficients), drop = FALSE]
     result <- capture_linear_result(fit, coefficients, class(correlation)[1], !is.null(arguments$sigma))
+    result$free <- length(coefficients) + length(coef(fit$modelStruct)) + is.null(arguments$sigma)
   }
   capture_model(if (is.null(effects)) "gls" else "lme", table, arguments, x, result, notes)
 }
@@ -130,7 +142,9 @@ capture_correlation <- function(table, object, fitted) {
   kind <- class(object)[1]
   spatial <- inherits(object, "corSpatial")
   fixed <- isTRUE(attr(object, "fixed"))
-  natural <- function() unname(capture_correlation_values(if (is.null(fitted)) Initialize(object, table$data) else fitted))
+  natural <- function() {
+    signif(unname(capture_correlation_values(if (is.null(fitted)) Initialize(object, table$data) else fitted)), 15)
+  }
   given <- as.numeric(unclass(object))
   # A start is kept only where the likelihood can have several peaks.
   value <- if (kind %in% c("corFloorExp", "corExpNonIso", "corLinTime")) {
@@ -172,7 +186,7 @@ capture_variance <- function(table, object) {
   if (kind == "varFixed") {
     return(capture_structure(kind, positional = list(form)))
   }
-  start <- variance_table(if (is.null(attr(object, "whichFix"))) Initialize(object, table$data) else object)
+  start <- variance_table(if (is.null(attr(object, "weights"))) Initialize(object, table$data) else object)
   names <- sub("variance: ", "", start$name, fixed = TRUE)
   by_stratum <- function(chosen, labels) if (any(chosen)) as.list(setNames(signif(start$value, 15), labels)[chosen])
   if (kind == "varIdent") {

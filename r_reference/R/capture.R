@@ -3,6 +3,7 @@
 # A fitting function has a reader, `capture_reader_<name>`, which is a list:
 #   `package`, `fitter`  the function to watch;
 #   `via`                functions of that package that only pass the user's call on to it;
+#   `keep`               arguments that the fitter overwrites, whose first values `read` finds in `frame$.kept`;
 #   `read(frame, fit)`   the model, from the fitter's own variables when it ends; `fit` is NULL if it failed;
 #   `restore(fit, data)` those variables, for a fit that was saved.
 # `read` returns `capture_model(...)`, or NULL if the call was not for a fit. It stops if we cannot express the model.
@@ -17,7 +18,7 @@ capture_readers <- function() {
 capture_script <- function(path, folder, most_fits) {
   state <- list2env(list(folder = folder, most_fits = most_fits, count = 0, internal = character(0), watching = TRUE))
   readers <- capture_readers()
-  for (name in names(readers)) capture_watch(name, readers[[name]], state)
+  Map(capture_watch, names(readers), readers, list(state))
   for (name in c("q", "quit")) capture_replace(name, "base", capture_quit)
   options(device = function(...) grDevices::pdf(NULL))
   started <- Sys.time()
@@ -65,19 +66,43 @@ capture_run <- function(path, state) {
 }
 
 capture_watch <- function(name, reader, state) {
+  force(name)
+  force(state)
   install <- function(...) {
-    fitter <- get(reader$fitter, asNamespace(reader$package))
     begin <- function(frame) capture_begin(name, reader, state, frame)
-    # The fitter keeps its own frame, so match.call() and parent.frame() give what they always did.
-    body(fitter) <- bquote({
-      .capture <- .(begin)(environment())
-      on.exit(.capture$end(returnValue()), add = TRUE)
-      withCallingHandlers(.(capture_keep_exits(body(fitter))), error = .capture$failed)
-    })
-    capture_replace(reader$fitter, reader$package, fitter)
+    capture_replace(reader$fitter, reader$package, capture_instrumented(reader, begin))
   }
   if (isNamespaceLoaded(reader$package)) install()
   setHook(packageEvent(reader$package, "onLoad"), install)
+}
+
+# The fitter keeps its own frame, so match.call() and parent.frame() give what they always did.
+capture_instrumented <- function(reader, begin) {
+  fitter <- get(reader$fitter, asNamespace(reader$package))
+  kept <- as.call(c(quote(list), lapply(setNames(nm = as.character(reader$keep)), as.name)))
+  body(fitter) <- bquote({
+    .capture <- .(begin)(environment())
+    on.exit(.capture$end(returnValue()), add = TRUE)
+    withCallingHandlers(
+      {
+        .kept <- .(kept)
+        .(capture_keep_exits(body(fitter)))
+      },
+      error = .capture$failed
+    )
+  })
+  fitter
+}
+
+# The frame that a call of the fitter leaves behind.
+capture_frame_of <- function(reader, call, env) {
+  found <- NULL
+  call[[1]] <- capture_instrumented(reader, function(frame) {
+    found <<- frame
+    list(end = identity, failed = identity)
+  })
+  suppressWarnings(eval(call, env))
+  found
 }
 
 # A plain on.exit() in the fitter would remove ours.
@@ -149,6 +174,7 @@ capture_record <- function(name, call, reading, about) {
     if (is.language(part) || length(deparse(part, nlines = 3)) < 3) part else as.name(sprintf("<%s>", class(part)[1]))
   })
   data <- call[["data"]]
+  if (is.null(data) && length(call) > 1 && is.name(call[[2]])) data <- call[[2]]
   table <- if (is.language(data)) all.vars(data)[1]
   plain_value(c(list(call = as.call(shown), fitter = name, table = table), about, model))
 }
@@ -163,8 +189,13 @@ capture_origin <- function(reader, frame) {
   passing <- mget(as.character(reader$via), asNamespace(reader$package))
   modelling <- c(capture_modelling, vapply(capture_readers(), `[[`, "", "package"))
   at <- outermost <- Position(function(each) identical(each, frame), frames)
-  while (parents[at] > 0 && parents[at] < at) {
-    at <- parents[at]
+  # do.call() can name any frame as the caller, as simulate.lme() names the user's.
+  caller_of <- function(at) {
+    below <- at - 1 - exists(".Generic", frames[[at]], inherits = FALSE)
+    parents[if (below > 0 && identical(sys.function(below), do.call)) below else at]
+  }
+  while (caller_of(at) > 0 && caller_of(at) < at) {
+    at <- caller_of(at)
     package <- environmentName(topenv(frames[[at]], NULL))
     if (any(vapply(passing, identical, NA, sys.function(at)))) {
       outermost <- at
@@ -192,6 +223,8 @@ capture_assigned <- function(statement) {
 # The record of a fit that saveRDS() wrote. Most fits do not hold their table: it is `data`, or is looked up by name.
 capture_saved <- function(path, data = NULL) {
   fit <- readRDS(path)
+  if (is.character(data)) data <- readRDS(data)
+  if (inherits(data, "captureLive")) data <- data$data
   if (inherits(fit, "captureLive")) {
     if (is.null(data)) data <- fit$data
     fit <- fit$fit
@@ -202,6 +235,7 @@ capture_saved <- function(path, data = NULL) {
     return(list(unknown = name, known = I(names(Filter(function(reader) !is.null(reader$restore), readers)))))
   }
   reader <- readers[[name]]
+  if (!is.null(data) && !is.data.frame(data)) stop("the data are not a data frame", call. = FALSE)
   home <- asNamespace(reader$package)
   if (is.null(data) && is.data.frame(fit[["data"]])) data <- fit[["data"]]
   if (is.null(data) && is.name(fit$call$data)) {

@@ -11,7 +11,7 @@ from typing import Any
 from most_bridge.bridge.families import adapter
 from most_bridge.errors import MostBridgeError, RUnavailableError, SpecError
 from most_bridge.harness.check import Check, Verdict
-from most_bridge.harness.migration.translation import BLANK, Translation, translate
+from most_bridge.harness.migration.translation import Translation, translate
 from most_bridge.harness.record import Estimate, Key, Record, Reference, key_of, label, read_reference
 from most_bridge.harness.validation import judge
 
@@ -89,6 +89,9 @@ def _reference(record: Mapping[str, Any], translation: Translation, fit: Any) ->
     """R's examination of our fit, with the script's fit in the place of R's own."""
     got, notes = record.get("result"), list(translation.notes)
     estimates = {} if got is None else _estimates(got, translation, list(fit.estimates.index))
+    # A constraint lost in translation would otherwise pass for R stopping short.
+    if got is not None and got.get("free", free := len(estimates) - len(fit.held)) != free:
+        raise SpecError(f"R estimated {got['free']} parameters, and the translated model has {free}")
     ask = adapter(fit).reference
     captured = {label(key): estimate.value for key, estimate in estimates.items()}
     reply = ask(fit, captured=captured) if "captured" in inspect.signature(ask).parameters else ask(fit)
@@ -102,7 +105,7 @@ def _reference(record: Mapping[str, Any], translation: Translation, fit: Any) ->
                 notes.append(f"R prints a log-likelihood of {loglik:.4f}, {why}; the one shown is recomputed in R.")
             loglik = there["loglik"]
         own = Record(loglik, estimates, extras=there.get("extras") or {})
-    error = None if own else record.get("error") or "it did not converge"
+    error = None if own else record.get("error") or "it returned no estimates"
     notes += reference.notes
     return dataclasses.replace(reference, fit=own, error=error, seconds=record.get("seconds"), notes=tuple(notes))
 
@@ -113,7 +116,7 @@ def _estimates(got: Mapping[str, Any], translation: Translation, ours: list[Key]
     theirs = {}
     for text in parts[0]:
         component, name = key_of(text)
-        name = translation.names.get(name, name) if component == "fixed" else name if name.strip() else BLANK + name
+        name = translation.names.get(name, name) if component == "fixed" else name
         theirs[component, name] = Estimate(*(part.get(text, math.nan) for part in parts))
     estimates = {key: theirs[key] for key in ours if key in theirs}
     for component in dict.fromkeys(key[0] for key in [*ours, *theirs]):

@@ -1,7 +1,8 @@
 """From R's record of a fit (R/capture-model.R) to a native call and its table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -109,24 +110,24 @@ class _Translator:
             return self.resolved[key]
         variable = self.record["variables"][key]
         values = self._without_blanks(variable["text"], variable["value"])
-        try:
-            node = parse_expression(variable["code"])
-            found = Frame(self.columns).evaluate(node)
-        except MostBridgeError:
-            found = None
-        if found is None or not _equal(found, values):
-            if np.ndim(values) == 2:
-                parts = [self._add(f"{variable['text']}[, {at}]", each) for at, each in enumerate(values.T, 1)]
-                node = Call("cbind", parts)
-            else:
-                node = self._add(variable["text"], values)
-            found = Frame(self.columns).evaluate(node)
-        if variable.get("contrast") is not None and isinstance(found, Factor):
-            choice = _contrast(variable["contrast"], found)
+        node = next(filter(None, (self._giving(code, values) for code in variable["codes"])), None)
+        if node is None and np.ndim(values) == 2:
+            node = Call("(", [_sum([self._add(f"{variable['text']}{at}", x) for at, x in enumerate(values.T, 1)])])
+        elif node is None:
+            node = self._add(variable["text"], values)
+        if variable.get("contrast") is not None:
+            choice = _contrast(variable["contrast"], Frame(self.columns).factor(node))
             if choice is not None:
                 self.contrasts[node.name if isinstance(node, Name) else node.text] = choice
         self.resolved[key] = node
         return node
+
+    def _giving(self, code: str, values: Any) -> Expression | None:
+        try:
+            node = parse_expression(code)
+            return node if _equal(Frame(self.columns).evaluate(node), values) else None
+        except MostBridgeError:
+            return None
 
     def _add(self, name: str, values: Any) -> Name:
         while name in self.columns and not _equal(Frame(self.columns).column(name), values):
@@ -171,11 +172,13 @@ class _Translator:
                 names[name] = terms[-1].text
         if "(Intercept)" not in names.values() or not terms:
             terms.insert(0, Number("(Intercept)" in names.values()))
-        right, *rest = [*terms, *Terms(formula.rhs, formula.response).offsets]
-        for term in rest:
-            right = Call("+", (right, term))
+        right = _sum([*terms, *Terms(formula.rhs, formula.response).offsets])
         self.notes.append(f"R codes the terms of {formula.text} in its own way, so the model uses R's columns.")
         return Formula(formula.response, right), names
+
+
+def _sum(terms: Sequence[Expression]) -> Expression:
+    return reduce(lambda total, term: Call("+", (total, term)), terms)
 
 
 def _equal(ours: np.ndarray | Factor, theirs: Any) -> bool:

@@ -1,0 +1,99 @@
+"""The pytest plugin: the `r_golden` fixture checks a fit against R's stored results.
+
+pytest loads this module in every run, so it imports the rest of the library only when the fixture is used.
+"""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from most_bridge.harness import Check
+
+LONGEST_NAME = 120
+MOST_DIFFERENCES = 10
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("most-bridge", "checking fits against R")
+    group.addoption("--r-record", action="store_true", help="Run R and write the goldens of r_golden from its results.")
+    group.addoption("--r-live", action="store_true", help="Check each fit against R itself, as well as its golden.")
+
+
+class RGolden:
+    """What the `r_golden` fixture gives. Only R's results are ever written, and only under --r-record."""
+
+    def __init__(self, request: pytest.FixtureRequest, folder: Path) -> None:
+        self._request, self._folder, self._unnamed = request, folder, 0
+
+    def check(self, fit: Any, name: str | None = None, *, path: str | os.PathLike[str] | None = None) -> "Check":
+        """Fail the test unless the fit agrees with its golden: `path`, or `name`.json, by default the test's name."""
+        __tracebackhide__ = True
+        from most_bridge.errors import MostBridgeError
+
+        golden = self._folder / f"{self._file_name(name)}.json" if path is None else Path(path)
+        try:
+            check, problems = self._compare(fit, golden)
+        except MostBridgeError as error:
+            problems = [str(error)]
+        if problems:
+            if any(self._request.config.getoption(flag, False) for flag in ("force_regen", "regen_all")):
+                problems.append("--force-regen and --regen-all leave R goldens alone. Only --r-record writes them.")
+            pytest.fail("\n".join(problems), pytrace=False)
+        return check
+
+    __call__ = check
+
+    def _compare(self, fit: Any, golden: Path) -> tuple["Check", list[str]]:
+        from most_bridge import harness
+
+        option = self._request.config.getoption
+        if option("r_record", False):
+            check = harness.record_golden(fit, golden)
+            return check, _differences(check, "R")
+        if not golden.exists():
+            raise harness.GoldenError(f"There is no golden {golden}. Record it from R with pytest --r-record.")
+        try:
+            check = harness.check_golden(fit, golden)
+        except harness.GoldenError as error:
+            raise harness.GoldenError(f"{error}\nTo record it, run pytest --r-record where R is installed.") from error
+        problems = _differences(check, f"R's results in {golden}")
+        if option("r_live", False):
+            check = harness.judge(fit, harness.ask_r(fit))
+            problems += _differences(check, "R, run live")
+            if stale := harness.staleness(fit, golden, check, verdict=False):
+                problems += [f"{golden} is out of date. Record it again with --r-record.", *stale[:MOST_DIFFERENCES]]
+        return check, problems
+
+    def _file_name(self, name: str | None) -> str:
+        if name is None:
+            self._unnamed += 1
+            classes = [node.name for node in self._request.node.listchain() if isinstance(node, pytest.Class)]
+            name = ".".join([*classes, self._request.node.name]) + f"_{self._unnamed}" * (self._unnamed > 1)
+            name = re.sub(r"\[(.*)\]", r"-\1", name, flags=re.DOTALL)
+        safe = re.sub(r"[^\w.-]", "_", name).encode()[:LONGEST_NAME].decode(errors="ignore")
+        # Two tests whose names differ only in punctuation must not share a golden.
+        return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def _differences(check: "Check", against: str) -> list[str]:
+    if check.ok:
+        return []
+    failures = check.failures
+    lines = [f"The fit differs from {against}, first in the {check.layer}.", f"  {check.model}"]
+    lines += [f"  {failure}{', tolerance 0' * (not failure.unit)}" for failure in failures[:MOST_DIFFERENCES]]
+    return lines + [f"  ... and {len(failures) - MOST_DIFFERENCES} more"] * (len(failures) > MOST_DIFFERENCES)
+
+
+@pytest.fixture
+def r_golden(request: pytest.FixtureRequest) -> RGolden:
+    """Check a fit against R's stored results: `r_golden.check(fit)`. Goldens lie with pytest-regressions' files."""
+    try:
+        folder = request.getfixturevalue("original_datadir")
+    except pytest.FixtureLookupError:
+        folder = request.path.with_suffix("")
+    return RGolden(request, Path(folder))

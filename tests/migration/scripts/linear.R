@@ -1,0 +1,28 @@
+library(nlme)
+set.seed(1)
+d <- as.data.frame(Orthodont)
+d$distance[c(2, 7, 30)] <- NA
+outside <- cos(seq_len(nrow(d)))
+hinge <- function(x, at) pmax(x - at, 0)
+
+dropped <- gls(distance ~ age, d, corAR1(form = ~ 1 | Subject), subset = Subject != "M03", na.action = na.omit)
+updated <- update(dropped, . ~ . + outside + hinge(age, 11), method = "ML")
+by_sex <- function(sex) lme(distance ~ age, Orthodont[Orthodont$Sex == sex, ], ~ 1 | Subject)
+for (sex in c("Male", "Female")) print(by_sex(sex)$dims$N)
+grouped <- lme(Orthodont)
+from_list <- lme(lmList(distance ~ age, Orthodont))
+called <- do.call(gls, list(distance ~ Sex, Orthodont, weights = varIdent(c(Male = 2), ~ 1 | Sex)))
+anova(gls(distance ~ 1, Orthodont, corCompSymm(0.3, ~ 1 | Subject, fixed = TRUE), varConstPower(form = ~age, fixed = list(const = 2, power = 0.5))))
+
+options(contrasts = c("contr.helmert", "contr.poly"))
+coded <- lme(yield ~ Variety + I(nitro > 0.3) + factor(nitro^2 > 0), Oats, ~ 1 | Block, contrasts = list(Variety = cbind(c(1, 0, 2), c(0, 1, 1))))
+failed <- try(gls(weight ~ Time, BodyWeight, corAR1(form = ~ 1 | Rat), control = list(msMaxIter = 1)))
+mistyped <- try(gls(distance ~ nonesuch, d))
+internal <- simulate.lme(list(fixed = travel ~ 1, data = Rail, random = ~ 1 | Rail), nsim = 1, seed = 1)
+residual <- gls(distance ~ age, Orthodont, weights = varExp(form = ~ resid(.)), control = list(tolerance = 1e3))
+
+saveRDS(coded, "coded.rds")
+saveRDS(gls(distance ~ age, Orthodont, corAR1(form = ~ I(age / 2) | Subject), varIdent(form = ~ 1 | Sex)), "named.rds")
+saveRDS(d, "table.rds")
+saveRDS(dropped, "dropped.rds")
+cat(logLik(dropped), deparse1(grouped$call[[1]]), runif(1), "\n")

@@ -1,0 +1,126 @@
+"""The pytest plugin, as a user's test suite meets it."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from most_bridge.harness import Golden
+
+pytest_plugins = ["pytester"]
+
+RECORDED = Path(__file__).with_name("goldens") / "growth.json"
+TESTS = """
+import most_bridge as mb
+
+def growth():
+    table = mb.datasets.load("Orthodont")
+    return mb.lme("distance ~ age", table, random="~ 1 | Subject")
+
+def test_growth(r_golden):
+    assert r_golden.check(growth()).verdict == "match"
+"""
+
+
+@pytest.fixture
+def suite(pytester):
+    """A user's suite with one golden from R. Its runs share this process, which has the library imported."""
+    import scipy.special  # noqa: F401  (pytester unloads what a run imports, and SciPy cannot be loaded twice)
+
+    exec(TESTS + "\ngrowth().intervals()", {})
+    pytester.makepyfile(test_trial=TESTS)
+    pytester.golden = pytester.mkdir("test_trial") / "test_growth.json"
+    shutil.copy(RECORDED, pytester.golden)
+    return pytester
+
+
+def shift_estimate(path):
+    golden = Golden.read(path)
+    estimates = golden.reference.optimum.estimates
+    estimates["fixed", "age"] = estimates["fixed", "age"]._replace(value=0.67)
+    golden.write(path)
+
+
+@pytest.mark.parametrize("options", [(), ("-p", "no:regressions", "-p", "no:pytest-datadir")])
+def test_a_golden_passes_without_r(suite, monkeypatch, options):
+    monkeypatch.setattr("most_bridge.bridge.worker.Worker._exchange", None)
+    suite.runpytest(*options).assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("options", [(), ("--force-regen",), ("--regen-all",)])
+def test_python_numbers_never_reach_a_golden(suite, options):
+    shift_estimate(suite.golden)
+    before = suite.golden.read_bytes()
+    result = suite.runpytest(*options)
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*fixed: age: Python 0.66018*, R 0.67; they differ by * SE, tolerance 0.001"])
+    assert suite.golden.read_bytes() == before
+
+    suite.golden.unlink()
+    suite.runpytest(*options).stdout.fnmatch_lines(["There is no golden*--r-record*"])
+    assert not suite.golden.exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (", table,", ", table.assign(age=table.age + 1),", "The data have changed*in 'age'*"),
+        ("~ age", "~ age + Sex", "The model has changed*"),
+    ],
+)
+def test_a_change_is_reported_as_such(suite, old, new, message):
+    suite.makepyfile(test_trial=TESTS.replace(old, new))
+    result = suite.runpytest()
+    result.stdout.fnmatch_lines([message])
+    result.stdout.no_fnmatch_line("*tolerance*")
+
+
+def test_every_check_has_a_golden_of_its_own(suite):
+    suite.makepyfile(
+        test_trial=TESTS
+        + "\nimport pytest\n"
+        + "@pytest.mark.parametrize('arm', ['a b', 'a/b', 'a_b', 'x' * 300])\n"
+        + "def test_arm(r_golden, arm): r_golden(growth())\n"
+        + "class TestOther:\n    def test_growth(self, r_golden): r_golden(growth())\n"
+        + "def test_growth(r_golden): r_golden(growth()); r_golden(growth())\n"
+    )
+    missing = re.findall(r"^There is no golden (\S+)\. ", suite.runpytest("-rN").stdout.str(), re.MULTILINE)
+    assert len(set(missing)) == 6
+    assert {Path(path).parent for path in missing} == {suite.golden.parent}
+
+
+def test_other_suites_do_not_load_the_library(pytester, monkeypatch):
+    pytester.makepyfile("import sys\ndef test_it(): assert not {'pandas', 'most_bridge.harness'} & set(sys.modules)")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.runpytest_subprocess("-p", "most_bridge.pytest_plugin").assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("flag", ["--r-live", "--r-record"])
+def test_asking_for_r_fails_without_it(suite, monkeypatch, flag):
+    from most_bridge.bridge import worker
+
+    monkeypatch.setattr(worker, "find_r", lambda: None)
+    monkeypatch.setattr("most_bridge.bridge.linear.call", worker.Worker().call)
+    suite.runpytest(flag).stdout.fnmatch_lines(["R was not found*", "*1 failed*"])
+
+
+@pytest.mark.needs_r
+def test_live_and_record(suite):
+    suite.runpytest("--r-live").assert_outcomes(passed=1)
+    shift_estimate(suite.golden)
+    suite.runpytest("--r-live").stdout.fnmatch_lines(["*is out of date*", "*golden has 0.67, but R now*"])
+    suite.runpytest("--r-record").assert_outcomes(passed=1)
+    suite.runpytest().assert_outcomes(passed=1)
+    assert "nlme" in json.loads(suite.golden.read_bytes())["software"]
+    assert "M01" not in suite.golden.read_text()
+
+
+@pytest.mark.needs_r
+def test_recording_with_xdist(suite):
+    shared = "def test_{}(r_golden): r_golden(growth(), 'shared')\n"
+    suite.makepyfile(test_trial=TESTS + "".join(map(shared.format, "abc")))
+    suite.runpytest_subprocess("-n", "2", "--r-record").assert_outcomes(passed=4)
+    assert sorted(path.name for path in suite.golden.parent.iterdir()) == ["shared.json", "test_growth.json"]
+    suite.runpytest().assert_outcomes(passed=4)
