@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from most_bridge.bridge.columns import used_frame
 from most_bridge.bridge.script import DATA, Script, estimates_for_r, r_call
 from most_bridge.bridge.transitions import transition_steps
 from most_bridge.bridge.worker import call
@@ -53,7 +54,8 @@ def tolerances(fit: Any) -> Tolerances:
     return Tolerances(loglik_floor=2e-5) if fit.loading is not None or fit.separated else Tolerances()
 
 
-def reference(fit: Any, timeout: float | None = None) -> dict[str, Any]:
+def reference(fit: Any, timeout: float | None = None, captured: dict[str, float] | None = None) -> dict[str, Any]:
+    """`captured` holds the estimates of a fit that R has made already, which then need not be made again."""
     refuse_past(MOST_LEVELS, fit.outcome.size, "The number of levels to validate", "Validate a sample of the rows.")
     plan = _plan(fit, start=None)
     return call(
@@ -64,6 +66,7 @@ def reference(fit: Any, timeout: float | None = None) -> dict[str, Any]:
         estimates=estimates_for_r(fit),
         sd_name=next(iter(fit.random_params.index), None),
         nodes=getattr(fit.spec, "nodes", None),
+        captured=captured,
         separated=bool(fit.separated),
         timeout=timeout,
     )
@@ -110,6 +113,7 @@ def _plan(fit: Any, start: list[float] | None) -> _Plan:
     link = MIRRORED.get(fit.link.name, fit.link.name) if peer == "clm" else fit.link.name
     if peer == "orm":
         result.packages.append("rms")
+        result.showing = "print(fit)"  # its summary needs a datadist
         result.call = r_call(
             "orm",
             formula=Call("~", (response, _rms_terms(fit, result, formula))),
@@ -161,12 +165,14 @@ def _peer(fit: Any) -> str:
 
 def _prepare(fit: Any) -> tuple[Script, Any, Any]:
     """A script that leaves the rows used, and its columns for the subject and the time since first follow-up."""
-    spec, subject, elapsed = fit.spec, None, None
+    spec = fit.spec
+    subject: Any = None
+    elapsed = None
     if spec.model == "most":
         result, elapsed = transition_steps(fit)
         subject = result.name(spec.subject)
     else:
-        result = Script(fit.frame, fit.rows)
+        result = Script(used_frame(fit), fit.rows)
         result.drop_incomplete()
     if spec.weights is not None and (fit.frame.column(spec.weights) == 0).any():
         positive = r_call("subset", DATA, Call(">", (result.name(spec.weights), Number(0))))

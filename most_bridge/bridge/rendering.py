@@ -31,7 +31,7 @@ def to_r(fit: Any, data: str | None = None) -> str:
     for comment, step in script.steps:
         lines += [*_comment(comment), f"data <- {_code(step)}"]
     lines += [line for remark in script.remarks for line in _comment(remark)]
-    return "\n".join([*lines, f"fit <- {_code(script.call)}", "summary(fit)", ""])
+    return "\n".join([*lines, f"fit <- {_code(script.call)}", script.showing, ""])
 
 
 def r_model_call(fit: Any) -> str:

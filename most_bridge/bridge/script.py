@@ -63,6 +63,7 @@ class Script:
         self.functions: dict[str, str] = {}
         self.packages: list[str] = []  # "mostbridge" is the reference package
         self.remarks: list[str] = []
+        self.showing = "summary(fit)"
         self.steps: list[tuple[str, Expression]] = []
         self.call: Call = r_call("identity", DATA)
         self.names = {name: self._alias(name, quote_name(name)) for name in frame.names}

@@ -106,7 +106,7 @@ def most(
         raise SpecError('loading="tied" needs family="gaussian". Use "step" or "decay" for an ordinal outcome.')
     if not isinstance(cluster, bool | str):
         raise SpecError(f"cluster must be True, False or the name of a column, not {cluster!r:.60}.")
-    ordinal = ordinal_arguments(levels, partial, constraint, weights) | {"cluster": cluster}
+    ordinal: dict[str, Any] = ordinal_arguments(levels, partial, constraint, weights) | {"cluster": cluster}
     given = [name for name, value in ordinal.items() if value != getattr(MostSpec, name)]
     if family == "gaussian" and given:
         raise SpecError(f'{given[0]} applies to an ordinal outcome, not to family="gaussian".')

@@ -80,6 +80,10 @@ class Predictors:
     """
 
     design: Design
+    names: list[str]
+    outcome: Outcome
+    pattern: Array
+    sources: Indices
     partial_design: Design | None = None
 
     @classmethod

@@ -44,8 +44,7 @@ class OrdinalMostFit(TransitionMethods, OrdinalFit):
                 replace(transitions, frame=marked).complete([spec.weights]), notes=(*transitions.notes, *notes)
             )
         self.spec, self.transitions, self.rows, self._subject_name = spec, transitions, transitions.rows, spec.subject
-        used = [spec.subject, spec.time, transitions.lag, *spec.columns(transitions.frame)]
-        self.frame = transitions.source.select(name for name in dict.fromkeys(used) if name in transitions.source)
+        self.frame = transitions.source
         formula = Formula.parse(spec.formula)
         assert formula.response is not None
         states = transitions.outcome

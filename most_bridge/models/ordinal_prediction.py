@@ -39,7 +39,7 @@ class Prediction:
     @property
     def _used(self) -> Frame:
         """The rows used, in the order of `rows`."""
-        return self.frame.take(self.rows)
+        return self.frame if len(self.rows) == len(self.frame) else self.frame.take(self.rows)
 
     @property
     def exog(self) -> Array:

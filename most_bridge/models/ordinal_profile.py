@@ -10,6 +10,7 @@ from most_bridge.arrays import Array
 from most_bridge.inference.optimise import Box, Optimum
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface
+from most_bridge.likelihood.ordinal.settling import Settler
 from most_bridge.structures.loading import DecayLoading, KnownLoading, Loading
 from most_bridge.structures.parameters import IDENTITY
 
@@ -23,7 +24,10 @@ NEARLY_ZERO = 1e-9
 class _Dragger:
     """Minimises over all parameters, with a spring on a function of `view @ (the information's corner) + shift`."""
 
-    def __init__(self, fit: "OrdinalFit", origin: Array, view: Array, shift: float, box: Box, curved: bool) -> None:
+    def __init__(
+        self, fit: "OrdinalFit", origin: Array, view: Array, shift: float, box: Box, quantile: float, curved: bool
+    ) -> None:
+        self.ceiling = fit.optimum.value + quantile**2 / 2
         self.solver, self.unit, self.view, self.shift = fit._solver(), fit._unit, view, shift
         self.box, self.whole_box, self.curved, self.visited = box, fit._box, curved, [origin]
         if curved:
@@ -55,6 +59,12 @@ class _Dragger:
         x = min(self.visited, key=lambda x: np.abs(self.seen(x) - start).sum()).copy()
         if self.curved:
             x[-len(start) :] = start
+        if isinstance(self.solver, Settler):
+            # Far beyond the limit, a rough value says so just as well.
+            rough = self.solver.rough(x, self.whole_box, penalty)
+            x, value = rough.x, rough.value - penalty(rough.x)[0]
+            if value > self.ceiling + 1:
+                return self.seen(x), value
         solution = self.solver.solve(x, self.whole_box, penalty)
         self.visited.append(solution.optimum.x)
         value = np.inf if solution.evaluation is None else solution.evaluation.value * self.unit
@@ -79,7 +89,7 @@ def coefficient_limits(fit: "OrdinalFit", position: int, quantile: float) -> tup
         quantile *= float(np.sqrt(fit.covariance_times(unit)[position] / variance)[0])
     # On the scale of its own standard error, a coefficient in any units is an ordinary parameter.
     se, box = float(np.sqrt(variance[0])), Box.unbounded(1)
-    drag = _Dragger(fit, x, view / se, -float(view[0] @ x[model.k :]) / se, box, curved=False)
+    drag = _Dragger(fit, x, view / se, -float(view[0] @ x[model.k :]) / se, box, quantile, curved=False)
     surface = Surface(fit._level, np.zeros(1), box, np.asarray, [IDENTITY], None, np.eye(1))
     lower, upper = estimate + se * np.array(profile_limits(surface, 0, quantile, drag))
     return float(lower), float(upper)
@@ -109,7 +119,7 @@ def loading_limits(fit: "OrdinalFit", position: int, quantile: float) -> tuple[f
         start = box.clip(_positive(loading, x[-size:]))
         pinned = fit._pinned[-size:] if x is fit.optimum.x else np.ones(size, dtype=bool)
         surface = replace(fit._loading_surface, x=start, box=box, natural=natural, pinned=pinned)
-        drag = _Dragger(fit, np.append(x[:-size], start), view, 0.0, box, curved=True)
+        drag = _Dragger(fit, np.append(x[:-size], start), view, 0.0, box, quantile, curved=True)
         return profile_limits(surface, at, quantile, drag)
 
     lower, upper = limits_from(fit.optimum.x)
@@ -117,10 +127,13 @@ def loading_limits(fit: "OrdinalFit", position: int, quantile: float) -> tuple[f
     allowed = sorted([peak for peak in fit._peaks if peak.value < ceiling - 0.02] + on_edge, key=lambda p: p.value)
     # The late loading ranges furthest at the ends of rho's range, where a search from the best peak may never go.
     ends = {pick(peak.x[-1] for peak in allowed) for pick in (min, max)} if allowed and loading.has_rho else set()
+    tried = [_positive(loading, fit.optimum.x[-size:])]
     for peak in allowed:
-        value = natural(box.clip(_positive(loading, peak.x[-size:])))[position]
+        start = box.clip(_positive(loading, peak.x[-size:]))
         remote = any(peak is rival for rival in fit._rivals) or (name in ("w_inf", "s_inf") and peak.x[-1] in ends)
-        if value < lower or value > upper or remote:
+        fresh = np.abs(np.array(tried) - start).max(axis=1).min() > 0.1 * (1 + np.abs(start[:2]).max())
+        if not lower <= natural(start)[position] <= upper or (remote and fresh):
+            tried.append(start)
             found = limits_from(peak.x)
             lower, upper = min(lower, found[0]), max(upper, found[1])
     if position and isinstance(loading, KnownLoading) and limits_from(fit.optimum.x, 0)[0] == 0:

@@ -114,7 +114,7 @@ class OrmFit(OrdinalFit):
         formula = Formula.parse(spec.formula)
         partial, random = (None if text is None else Formula.parse(text) for text in (spec.partial, spec.random))
         names = table.used(formula, partial, random, spec.weights, spec.cluster)
-        self.frame = table.select(names)
+        self.frame = table
         self.rows = np.flatnonzero(self.frame.complete(names))
         if not len(self.rows):
             raise DataError(f"No row has a value in each of {', '.join(names)}, so there is nothing to fit.")

@@ -3,8 +3,10 @@
 # `model` is a call of ordinal_model, and `peer` names the fitter in the script's call. Where that is rms::orm, its
 # estimates and errors are the reference. Otherwise the plain likelihood is examined at the native estimates.
 # `sd_name` is the name of an orm's random effect, and `nodes` a stated number of Gauss-Hermite nodes.
+# `captured` holds the estimates of a fit that a user's script has made already.
 
-ordinal_reference <- function(script, model, peer, estimates, sd_name = NULL, nodes = NULL, separated = FALSE) {
+ordinal_reference <- function(script, model, peer, estimates, sd_name = NULL, nodes = NULL, separated = FALSE,
+                              captured = NULL) {
   scope <- run_steps(script)
   model <- eval(model, scope)
   rule <- model$rule
@@ -27,7 +29,12 @@ ordinal_reference <- function(script, model, peer, estimates, sd_name = NULL, no
   spacing <- if (!is.null(model$subject) && is.null(nodes)) ordinal_spacing(model, point)
   pieces <- function(x) if (is.null(nodes)) ordinal_grid(model, x, spacing)$loglik else ordinal_hermite(model, x, nodes)
 
-  if (peer != "none") {
+  if (length(captured)) {
+    at <- matching_point(captured, names, script$aliases)
+    scales <- rule$coordinates(setNames(at[-fixed], names(loading)))
+    reply$captured <- list(loglik = sum(pieces(unname(c(at[fixed], scales)))))
+  }
+  if (peer == "orm" || (peer != "none" && is.null(captured))) {
     # Loading a package is no part of a fit's time.
     packages <- c(orm = "rms", robcov = "rms", clm = "ordinal", clmm = "ordinal")
     for (name in intersect(names(packages), all.names(script$call))) {

@@ -114,6 +114,7 @@ def test_independent_rows(link, intercepts):
 def test_many_rows_add_up_to_the_same(extras):
     rows, _, _, x = problem(3, extras=extras)
     repeated = rows.take(np.tile(np.arange(len(rows)), 200))
+    repeated.columns[0] += 1e-13 * np.arange(len(repeated))
     once, often = (IndependentLikelihood(each, LINKS["logit"]).evaluate(x[:-3]) for each in (rows, repeated))
     assert_allclose(often.value, 200 * once.value)
     assert_allclose(often.gradient, 200 * once.gradient)

@@ -144,9 +144,18 @@ def test_a_continuous_outcome_is_fitted_by_its_ranks(link):
     assert list(other.params.index[:-1]) == [f"y>={label(value)}" for value in np.sort(np.exp(3 * table["y"]))[1:]]
 
 
+@pytest.mark.parametrize("options", [{}, {"weights": "count"}])
+def test_repeated_rows_are_computed_once(rows, options):
+    table, formula = pd.concat([rows] * 9), FORMULA + " + offset(time / 9)"
+    fit, repeated = (mb.orm(formula, each, cluster="id", **options) for each in (rows, table))
+    assert len(repeated._solver().rows) < 2 * len(rows)
+    assert_allclose([repeated.llf, *repeated.params, *repeated.bse], [9 * fit.llf, *fit.params, *fit.bse], rtol=1e-5)
+
+
 def test_a_large_table_starts_from_a_sample_and_ends_at_the_optimum(rows):
     rare = rows.assign(rare=np.isin(np.arange(len(rows)), [3, 50, 200]).astype(int))
-    fit, large = mb.orm(FORMULA + " + rare", rare), mb.orm(FORMULA + " + rare", pd.concat([rare] * 64))
+    distinct = pd.concat([rare] * 64).assign(x=lambda table: table["x"] + 1e-12 * np.arange(len(table)))
+    fit, large = mb.orm(FORMULA + " + rare", rare), mb.orm(FORMULA + " + rare", distinct)
     assert_allclose(large.params, fit.params, atol=1e-4)
     assert_allclose(large.bse * 8, fit.bse, rtol=1e-4)
 

@@ -29,7 +29,7 @@ def trial(generator: np.random.Generator) -> pd.DataFrame:
 STUDIES = [
     Study(
         "ordinal-decay",
-        "500 subjects, 8 visits, 5 states with death absorbing, a decaying loading",
+        "500 subjects, 8 visits, 5 states with death absorbing, a decaying loading.",
         TRUTH,
         trial,
         covered=("txtreated",),

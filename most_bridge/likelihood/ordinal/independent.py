@@ -1,7 +1,7 @@
 """The likelihood of independent rows, and what it shares with the likelihood that has a random effect."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,13 +38,17 @@ class Solution:
 
 
 class Descent:
-    """One run of Newton's method on `evaluate`, which returns None where a probability is not positive."""
+    """One run of Newton's method."""
 
-    def __init__(self, evaluate: Callable[[Array], Any], penalty: Penalty | None = None) -> None:
-        self.evaluate, self.penalty = evaluate, penalty
+    def __init__(self, likelihood: Any, penalty: Penalty | None = None) -> None:
+        self.likelihood, self.penalty = likelihood, penalty
         self.latest: Any = None
         self.accepted: Any = None
         self.step = np.zeros(0)
+
+    def evaluate(self, x: Array) -> Any:
+        """None where a probability is not positive."""
+        return self.likelihood.evaluate(x)
 
     def objective(self, x: Array) -> tuple[float, Array]:
         self.latest = self.evaluate(x)
@@ -70,10 +74,11 @@ class Descent:
 
 
 class IndependentLikelihood:
-    """A sum over rows."""
+    """A sum over rows. Where few rows are distinct, as with discrete covariates, each is computed once."""
 
     def __init__(self, rows: Rows, link: CumulativeLink) -> None:
-        self.rows, self.link = rows, link
+        self.every, self.link = rows, link
+        self.rows, self.position = rows.collapsed() or (rows, None)
 
     def loglik(self, x: Array) -> float:
         upper, lower, gap = self.rows.arguments(x)
@@ -104,24 +109,33 @@ class IndependentLikelihood:
     def start(self) -> Array:
         rows = self.rows
         if len(rows) >= SAMPLE_FROM and rows.few and not len(rows.gap_columns):
-            sample = rows.take(np.sort(np.random.default_rng(0).integers(len(rows), size=len(rows) // 16)))
+            chosen = np.random.default_rng(0).integers(len(self.every), size=len(rows) // 16)
+            sample = self.every.take(np.sort(chosen))
             if np.bincount(sample.level, minlength=rows.intercepts + 1).min() >= 5:
                 # The loose tolerance stops a coefficient that is separated in the sample alone from running away.
                 smaller = IndependentLikelihood(sample, self.link)
-                return smaller.solve(smaller.start(), tolerance=2.0).optimum.x
+                return Descent(smaller).run(smaller.start(), tolerance=2.0).optimum.x
         shares = rows.marginal_shares()
         null = np.concatenate([self.link.quantile(shares), np.zeros(len(rows.columns))])
-        if self.link.name == "cauchit" or rows.weights is not None or rows.offset is not None or len(rows.gap_columns):
+        plain = self.every.weights is None and rows.offset is None and not len(rows.gap_columns)
+        if self.link.name == "cauchit" or not plain:
             return null
         # Least squares on each level's latent score saves about three iterations. The columns are orthonormal.
+        share = np.full(len(rows), 1 / len(rows)) if rows.weights is None else rows.weights / len(self.every)
         score = -self.link.quantile((np.append(1, shares) + np.append(shares, 0)) / 2).take(rows.level)
-        score -= score.mean()
-        slopes = rows.columns @ score / len(rows)
-        stretch = max(1 - slopes @ slopes * len(rows) / (score @ score), 0.1) ** -0.5
-        null[rows.intercepts :] = slopes
-        return null * stretch if np.abs(slopes @ rows.columns).max() < 6 else np.append(null[: len(shares)], 0 * slopes)
+        score -= share @ score
+        slopes = rows.columns @ (share * score)
+        if np.abs(slopes @ rows.columns).max() > 6:
+            return null
+        return np.append(null[: len(shares)], slopes) / np.sqrt(max(1 - slopes @ slopes / (share @ score**2), 0.1))
 
     def solve(
         self, start: Array, box: Box | None = None, penalty: Penalty | None = None, tolerance: float = TOLERANCE
     ) -> Solution:
-        return Descent(self.evaluate, penalty).run(start, box, tolerance)
+        solution = Descent(self, penalty).run(start, box, tolerance)
+        if self.position is None or (found := solution.evaluation) is None:
+            return solution
+        slopes = (np.array([found.upper_slope, found.lower_slope]) / self.rows.weights).take(self.position, axis=1)
+        if self.every.weights is not None:
+            slopes *= self.every.weights
+        return replace(solution, evaluation=replace(found, upper_slope=slopes[0], lower_slope=slopes[1]))

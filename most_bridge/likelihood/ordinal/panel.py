@@ -9,7 +9,7 @@ from most_bridge.arrays import Array, Indices
 from most_bridge.likelihood.ordinal.rows import Rows
 
 # Rows times nodes whose temporaries fit in the processor's cache.
-CELLS = 16_000
+CELLS = 32_000
 # Padding this many rows costs about as much as starting another batch.
 CHEAP_PADDING = 250
 

@@ -1,6 +1,6 @@
 """Rows of a cumulative-link model: from parameters to each row's interval, and from row terms back to parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -64,6 +64,31 @@ class Rows:
             return [(slice(None), self)]
         edges = np.linspace(0, len(self), len(self) // PART + 1).astype(int).tolist()
         return [(slice(*ends), self.take(slice(*ends))) for ends in zip(edges, edges[1:])]  # noqa: RUF007
+
+    def collapsed(self) -> tuple["Rows", Indices] | None:
+        """The distinct rows, weighted by their counts, and each row's place among them; None if most are distinct."""
+        import pandas as pd
+
+        if not self.few or len(self) < PART or len(self.gap_columns):
+            return None
+        random = np.random.default_rng(0)
+        mixes = random.normal(size=(2, len(self.columns) + 2))
+
+        def fingerprint(rows: Rows, mix: Array) -> Array:
+            total = mix[2:] @ rows.columns + mix[0] * rows.level
+            return total if rows.offset is None else total + mix[1] * rows.offset
+
+        # Among m rows drawn from u distinct ones, about m^2 / 2u repeat an earlier one.
+        sample = fingerprint(self.take(random.choice(len(self), 2000, replace=False)), mixes[0])
+        if len(sample) - len(np.unique(sample)) < len(sample) ** 2 / len(self):
+            return None
+        position, distinct = pd.factorize(fingerprint(self, mixes[0]))
+        representative = np.empty(len(distinct), dtype=np.intp)
+        representative[position] = np.arange(len(self))
+        rows = self.take(representative)
+        if np.abs(fingerprint(rows, mixes[1]).take(position) - fingerprint(self, mixes[1])).max() > 1e-11:
+            return None
+        return replace(rows, weights=np.bincount(position, self.weights).astype(float)), position
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -139,7 +164,7 @@ class Rows:
             return total
         if len(self.parts) == 1:
             return self.spread(upper, lower) @ columns.T
-        return sum(part.spread(upper[at], lower[at]) @ columns[:, at].T for at, part in self.parts)
+        return np.sum([part.spread(upper[at], lower[at]) @ columns[:, at].T for at, part in self.parts], axis=0)
 
     def curvature(self, upper: Array, lower: Array, coupling: Array) -> tuple[Array, Array, Array]:
         """The information in three pieces, from each row's curvatures.

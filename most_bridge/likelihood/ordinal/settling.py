@@ -25,10 +25,10 @@ class _AdaptiveDescent(Descent):
     """
 
     def __init__(self, likelihood: MarginalLikelihood, nodes: int, centres: Centres | None, penalty: Penalty | None):
-        super().__init__(self._evaluate, penalty)
-        self.likelihood, self.rule, self.centres, self.follow = likelihood, log_rule(nodes), centres, True
+        super().__init__(likelihood, penalty)
+        self.rule, self.centres, self.follow = log_rule(nodes), centres, True
 
-    def _evaluate(self, x: Array) -> MarginalEvaluation | None:
+    def evaluate(self, x: Array) -> MarginalEvaluation | None:
         point = self.likelihood.point(x)
         if point is None:
             return None
@@ -38,7 +38,7 @@ class _AdaptiveDescent(Descent):
 
     def newton(self, x: Array, gradient: Array, free: Mask) -> Array:
         step = super().newton(x, gradient, free)
-        self.centres, self.follow = self.accepted.centres, -gradient @ step > 0.05
+        self.centres, self.follow = self.accepted.centres, bool(-gradient @ step > 0.05)
         return step
 
 
