@@ -68,7 +68,7 @@ def _coefficients(rows: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame({"Value": _numbers(rows["estimate"]), "Std.Error": _numbers(rows["se"])})
     normal = np.isinf(rows["df"]).all()
     if not normal:
-        table["DF"] = _numbers(rows["df"], "{:.10g}")
+        table["DF"] = _numbers(rows["df"].round(2), "{:.10g}")
     table["z-value" if normal else "t-value"] = _numbers(rows["statistic"], "{:.3f}")
     table["p-value"] = _numbers(rows["p_value"], "{:.4f}").replace("0.0000", "<.0001")
     return table

@@ -224,3 +224,16 @@ def test_fits_pickle_run_in_threads_and_leave_the_table_alone():
     table["y"] = 0.0
     for fit in fits:
         pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fit)).tidy(), floor().tidy())
+
+
+@pytest.mark.parametrize("subjects", [30, 600])
+@pytest.mark.parametrize("ratio", [1e2, 1e4, 3e5])
+def test_subjects_who_differ_far_more_than_their_rows(ratio, subjects):
+    random = np.random.default_rng(1)
+    y = ratio * random.normal(size=(subjects, 1)) + random.normal(size=(subjects, 4))
+    fit = mb.lme("y ~ 1", pd.DataFrame({"y": y.ravel(), "id": np.arange(y.size) // 4}), random="~ 1 | id")
+    # In a balanced design REML is the analysis of variance.
+    within = y.var(axis=1, ddof=1).mean()
+    expected = np.sqrt([y.mean(axis=1).var(ddof=1) - within / 4, within])
+    np.testing.assert_allclose(fit.estimates.drop("fixed"), expected, rtol=1e-4)
+    assert fit.tidy().se.iloc[-1] == pytest.approx(np.sqrt(within / (6 * subjects)), rel=1e-3)

@@ -66,6 +66,9 @@ def _root(columns: Array) -> Array:
     wide = len(columns) <= columns.shape[1]
     gram = columns @ columns.T if wide else columns.T @ columns
     factor, pivots, rank, _ = dpstrf(gram, lower=True, tol=2e-14 * gram.diagonal().max())
+    if rank and factor[rank - 1, rank - 1] ** 2 < 1e-7 * factor[0, 0] ** 2:
+        # Squaring would cost the smallest directions their digits.
+        return np.linalg.qr(columns.T, mode="r").T
     root = np.zeros((len(gram), max(rank, 1)))
     root[pivots - 1, :rank] = np.tril(factor[:, :rank])
     return root if wide else columns @ np.linalg.qr(root).Q

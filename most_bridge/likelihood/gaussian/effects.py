@@ -17,6 +17,9 @@ from most_bridge.likelihood.gaussian.batched import (
     transposed,
 )
 
+# When the random effects leave less than this share of a sum of squares, subtraction has cost too many digits.
+CANCELLED = 1e-4
+
 
 class Nesting:
     """Which group of a level each unit of the level below belongs to."""
@@ -46,7 +49,8 @@ class Elimination:
         """`weights` apply to a level whose groups are the blocks, which is what a nesting of None means."""
         self.nestings, self.weights, self.fixed = nestings, weights, len(gram)
         self.levels: list[_Level] = []
-        self.log_determinant = 0.0
+        self._standardised: list[Array] = []
+        self.log_determinant, squares = 0.0, gram.diagonal()
         for factor, nesting in zip(factors, nestings):
             if nesting is not None:
                 cross = nesting.total(cross)
@@ -62,7 +66,7 @@ class Elimination:
             if len(cross) > size:
                 cross = cross[size:, size:] - product(transposed(reduced[:, size : len(cross)]), reduced[:, size:])
             self.levels.append(_Level(factor, own, scaled, inverse, reduced))
-        self.gram = gram
+        self.gram, self.cancelled = gram, bool((gram.diagonal() < CANCELLED * squares).any())
 
     def backward(self, mix: Array) -> tuple[list[Array], Array]:
         """Differentiate `log_determinant + trace(mix' gram mix)`.
@@ -73,17 +77,24 @@ class Elimination:
         others are a root of the effects' conditional covariance.
         """
         gradients, outer = [], None
+        self._standardised = []
         for level, nesting in zip(reversed(self.levels), reversed(self.nestings)):
             size = len(level.factor)
             cross, reduced = (self._mixed(each[:, size:], mix, outer) for each in (level.cross, level.reduced))
             spherical = product(transposed(level.inverse), reduced)
+            self._standardised.append(transposed(spherical[:, : mix.shape[1]]))
             scores = cross - product(transposed(level.scaled[:, :size]), spherical)
             inverse = (
                 transposed(level.inverse) * np.sqrt(self.weights) if nesting is None else transposed(level.inverse)
             )
             weighted = inverse * np.sqrt(self.weights) if nesting is None else inverse
             trace = summed_product(transposed(level.reduced[:, :size]), weighted)
-            gradients.append(2 * (trace - summed_product(scores, spherical)))
+            pull = summed_product(scores, spherical)
+            if self.cancelled:
+                # F' scores = spherical holds exactly, and needs no subtraction wherever F is large.
+                miss = summed_product(spherical, spherical) - level.factor.T @ pull
+                pull += np.linalg.pinv(level.factor.T, rcond=1e-4) @ miss
+            gradients.append(2 * (trace - pull))
             own = np.concatenate([-spherical, inverse], axis=1)
             own = (level.factor @ own.reshape(size, -1)).reshape(own.shape)
             if outer is not None:
@@ -91,6 +102,11 @@ class Elimination:
             outer = own if nesting is None else own.take(nesting.parents, axis=2)
         assert outer is not None
         return gradients[::-1], outer
+
+    @property
+    def penalty(self) -> Array:
+        """The cross-products of the standardised effects that the last `backward` predicted."""
+        return np.sum([summed_product(effects, effects) for effects in self._standardised], axis=0)
 
     def _mixed(self, columns: Array, mix: Array, outer: Array | None) -> Array:
         mixed = mix.T @ columns[:, -self.fixed :]

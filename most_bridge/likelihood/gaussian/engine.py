@@ -135,7 +135,12 @@ class GaussianLikelihood:
         elimination = None
         if self.random:
             elimination = Elimination(cross, gram, list(point.factors), self.nestings, self.weights)
-            gram, log_determinant = elimination.gram, log_determinant + elimination.log_determinant
+            log_determinant += elimination.log_determinant
+            gram = (
+                self._gram_by_residuals(data, factorisations, elimination)
+                if elimination.cancelled
+                else elimination.gram
+            )
 
         result, mix = self._profile(gram, log_determinant, point)
         result.repaired = any(each.repaired for each in factorisations)
@@ -175,6 +180,19 @@ class GaussianLikelihood:
                 gram = gram + fixed @ fixed.T
         cross = crosses[0] if len(crosses) == 1 else np.concatenate(crosses, axis=2) if crosses else np.empty(0)
         return cross, np.asarray(gram) if known is None else known
+
+    def _gram_by_residuals(
+        self, data: list[Array], factorisations: list[Factorisation], elimination: Elimination
+    ) -> Array:
+        """`[X y]' V^-1 [X y]` as a sum of squares: of each column less its predicted effects, and of those effects."""
+        size = len(elimination.gram)
+        coefficients = elimination.backward(np.eye(size))[1][:, :size]
+        gram = elimination.penalty
+        for index, (batch, each) in enumerate(zip(self.layout.batches, data)):
+            left = each[self.random :] + product(transposed(coefficients[:, :, batch.blocks]), each[: self.random])
+            white = (factorisations[index].whiten(left) if factorisations else left).reshape(size, -1)
+            gram = gram + white @ white.T
+        return gram
 
     def _profile(self, gram: Array, log_determinant: float, point: Point) -> tuple[Evaluation, Array]:
         """Maximise over the coefficients and sigma. The derivative of the deviance in `gram` is `mix mix'`."""
