@@ -45,6 +45,7 @@ def reference(fit: Any, timeout: float | None = None) -> dict[str, Any]:
     arguments: dict[str, Any] = {
         "estimates": estimates_for_r(fit),
         "held": [f"{component}: {name}" for component, name in fit.held],
+        "ridges": bool(fit.unidentified),
         "pooled": [block.formula.rhs.text for block in blocks if r_class(block) in ("pdIdent", "pdCompSymm")],
     }
     if form is not None and r_class(correlation) == "corSymm" and form.covariates:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from most_bridge.errors import SpecError, require_choice
+from most_bridge.likelihood.latent.search import FALSE_PEAK
 from most_bridge.models.glmm_fit import LaplaceFit
 from most_bridge.models.spec import Spec, model_formula
 from most_bridge.structures.base import numbers
@@ -12,6 +13,10 @@ from most_bridge.structures.correlation import Correlation
 from most_bridge.structures.random import RandomStructure, random_levels
 
 FAMILIES = ("poisson", "negative_binomial", "binomial", "gaussian")
+RARE_EVENTS = (
+    "Sum the outcome over longer periods, or leave out the correlation. For a binary outcome, orm and most integrate "
+    "a random effect accurately, and most models serial dependence through the previous state."
+)
 
 
 @dataclass(frozen=True)
@@ -69,4 +74,7 @@ def glmm(
         from most_bridge.models.glmm_pql import PqlFit
 
         return PqlFit(spec, parsed, data).require_convergence('Simplify the model, or use method="Laplace".')
-    return LaplaceFit(spec, parsed, data).require_convergence("Simplify the random effects or the correlation.")
+    fit = LaplaceFit(spec, parsed, data)
+    if fit.optimum.message == FALSE_PEAK:
+        return fit.require_convergence(RARE_EVENTS)
+    return fit.require_convergence("Simplify the random effects or the correlation.")

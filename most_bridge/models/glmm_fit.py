@@ -12,6 +12,7 @@ from most_bridge.errors import ConvergenceError, DataError, SpecError
 from most_bridge.formula import Formula
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
+from most_bridge.likelihood.latent.accuracy import accuracy
 from most_bridge.likelihood.latent.families import Binomial
 from most_bridge.likelihood.latent.objective import LatentObjective
 from most_bridge.likelihood.latent.search import solve
@@ -159,4 +160,12 @@ class LaplaceFit(LatentRows):
                 notes.append(f"The likelihood has other peaks, at {', '.join(map(str, peaks[:4]))}.")
             if self._binary:
                 notes.append("With a binary outcome, Laplace's approximation biases the latent process's parameters.")
+        if self.solution.false_peaks:
+            highest = -min(peak.value for peak in self.solution.false_peaks)
+            notes.append(f"A higher peak, at {highest:.3f}, was set aside as an artefact of Laplace's approximation.")
+        if self.converged and (found := accuracy(self.objective, self.optimum.x)).doubtful:
+            notes.append(
+                f"Events are rare, and Laplace's approximation overstates the log-likelihood by roughly "
+                f"{found.excess:.0f}. The latent standard deviations are likely to be too large."
+            )
         return notes

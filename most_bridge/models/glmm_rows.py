@@ -17,6 +17,8 @@ from most_bridge.models.arrangement import group_expressions
 from most_bridge.models.gaussian_shared import group_index, known_groups
 from most_bridge.models.glmm_base import GlmmFit
 from most_bridge.models.glmm_outcome import with_outcome
+from most_bridge.structures.arma import corARMA
+from most_bridge.structures.serial import corAR1
 
 
 class LatentRows(GlmmFit):
@@ -142,13 +144,16 @@ class LatentRows(GlmmFit):
         return process
 
     def _coordinates(self, frame: Frame) -> Array:
-        """Where new rows lie on the fitted schedule; NaN for a visit that it does not have."""
+        """Where new rows lie on the fitted schedule; NaN where the structure has no such time."""
         structure, schedule = self.spec.correlation, self.arrangement.schedule
         assert structure is not None and schedule is not None
         if not structure.formula.covariates:
             return np.zeros((len(frame), 1))
         if schedule.levels is None:
-            return structure.locate(structure.formula, frame)[0]
+            places = structure.locate(structure.formula, frame)[0]
+            if not isinstance(structure, corAR1 | corARMA):
+                return places
+            return np.where(np.abs(places - np.rint(places)) < 1e-8, np.rint(places), np.nan)
         visits: Factor = frame.factor(structure.formula.covariates[0])
         codes = visits.codes_in(schedule.levels)
         return np.where(codes >= 0, codes + 1.0, np.nan)[:, None]

@@ -2,7 +2,8 @@
 
 # The model's arrays, sorted as nlme sorts them, and the coordinates of its parameters: the coefficients,
 # nlme's structures, the process's signed standard deviation, and the signed root of the dispersion.
-glmm_model <- function(formula, data, family, random = NULL, correlation = NULL, visits = NULL, pooled = NULL) {
+glmm_model <- function(formula, data, family, random = NULL, correlation = NULL, visits = NULL, pooled = NULL,
+                       estimates = NULL) {
   numbered <- formula
   numbered[[2]] <- quote(.row)
   data$.row <- seq_len(nrow(data))
@@ -12,7 +13,7 @@ glmm_model <- function(formula, data, family, random = NULL, correlation = NULL,
   } else if (inherits(correlation, "corSymm")) {
     seq_len(max(table(series_of(correlation, data))))
   }
-  structures <- linear_surface(linear, list(correlation = correlation), labels, pooled, NULL)
+  structures <- linear_surface(linear, list(correlation = correlation), labels, pooled, NULL, estimates)
   shared <- utils::head(structures$names, -1)
   scales <- c(
     if (!is.null(correlation)) "latent: sd",
@@ -175,11 +176,11 @@ summary.latentGlmm <- function(object, ...) {
 }
 
 # `examine`, from these natural values, without moving those that are `held`.
-glmm_examine <- function(model, loglik, values, held, noise = 0) {
+glmm_examine <- function(model, loglik, values, held, ...) {
   start <- model$coordinates(values)
   whole <- function(x) replace(start, !held, x)
   examine(
     function(x) loglik(whole(x)), start[!held], model$lower[!held], model$upper[!held],
-    report = function(x) model$values(whole(x)), noise = noise
+    report = function(x) model$values(whole(x)), ...
   )
 }

@@ -3,10 +3,11 @@
 
 # `model` holds the arguments of latentGlmm, unevaluated. `term` is NULL unless the script calls glmmTMB, and
 # then names the process's term: "ar1", "ou" or "none". glmmTMB's parameters cannot reach a `boundary`.
-glmm_reference <- function(script, model, estimates, held, term = NULL, boundary = FALSE, visits = NULL, pooled = NULL) {
+glmm_reference <- function(script, model, estimates, held, ridges, term = NULL, boundary = FALSE, visits = NULL,
+                           pooled = NULL) {
   scope <- run_steps(script)
   given <- call_arguments(list(call = model), scope)
-  model <- glmm_model(given$formula, scope$data, given$family, given$random, given$correlation, visits, pooled)
+  model <- glmm_model(given$formula, scope$data, given$family, given$random, given$correlation, visits, pooled, estimates)
   reply <- glmm_describe_design(model$linear$x, model, model$linear$data)
   reply$versions <- package_versions(c("nlme", if (!is.null(term)) "glmmTMB"))
   values <- matching_point(estimates, model$names, script$aliases)
@@ -20,7 +21,7 @@ glmm_reference <- function(script, model, estimates, held, term = NULL, boundary
   plain <- is.null(fitted) || boundary
   loglik <- if (plain) glmm_plain_loglik(model) else glmm_tmb_loglik(fitted$obj, model, term)
   is_held <- names(restore_names(values, script$aliases)) %in% unlist(held)
-  reply$optimum <- glmm_examine(model, loglik, values, is_held, noise = if (plain) 0 else 1e-9)
+  reply$optimum <- glmm_examine(model, loglik, values, is_held, noise = if (plain) 0 else 1e-9, ridges = ridges)
   reason <- if (is.null(term)) "glmmTMB cannot express this model" else "glmmTMB cannot reach our estimates"
   reply$notes <- as.list(if (plain) paste0(reason, ", so R's likelihood is the plain one of latentGlmm."))
   restore_names(reply, script$aliases)
@@ -77,7 +78,8 @@ glmm_tmb_loglik <- function(objective, model, term) {
 }
 
 # glmmPQL's own fit, and the exact maximum of its last weighted lme, which it leaves in its table.
-glmm_pql_reference <- function(script, working, estimates, held, visits = NULL, pooled = NULL) {
+# `working` is that lme's call, and `...` goes to linear_reference.
+glmm_pql_reference <- function(script, working, ...) {
   scope <- run_steps(script)
   started <- Sys.time()
   fit <- suppressWarnings(eval(script$call, scope))
@@ -85,7 +87,7 @@ glmm_pql_reference <- function(script, working, estimates, held, visits = NULL, 
   data <- scope$data
   data[c("zz", "invwt")] <- fit$data[c("zz", "invwt")]
   last <- list(data = data, call = working, aliases = script$aliases)
-  reply <- linear_reference(last, estimates, held, visits, pooled)
+  reply <- linear_reference(last, ...)
   formula <- eval(script$call$fixed, scope)
   design <- glmm_describe_design(model.matrix(formula, scope$data), glmm_outcome(formula, scope$data), scope$data)
   reply[names(design)] <- restore_names(design, script$aliases)

@@ -13,6 +13,9 @@ from most_bridge.arrays import Array, Indices
 from most_bridge.likelihood.gaussian.batched import inverse_cholesky, log_determinants, product, transposed
 from most_bridge.likelihood.latent.process import Factorisation
 
+# Past this the data determine an effect so much better than its distribution does that a solve needs refining.
+STIFF = 1e4
+
 
 class Runs:
     """Consecutive units, such as rows, that make up each group. Units lie along the last axis."""
@@ -76,7 +79,7 @@ class Bordered:
     """`M = (K + A A')^-1`. `data` holds `A'` and last a response `z`; `solution` is `M z` with its effects `A' M z`."""
 
     def __init__(self, inner: Factorisation, data: Array, blocks: Runs, levels: Sequence[Level]) -> None:
-        self.inner, self.blocks = inner, blocks
+        self.inner, self.blocks, self.levels, self.spherical = inner, blocks, levels, data[:-1]
         solved = inner.solve(data)
         self.columns, self.precision = solved[:-1], None
         if not levels:
@@ -84,12 +87,29 @@ class Bordered:
             return
         cross = np.array([blocks.total(column * solved) for column in data[:-1]])
         self.precision = _Precision(cross[:, :-1], levels)
+        self.stiff = cross[:, :-1].max() > STIFF
         self.solution = self._finish(solved[-1], cross[:, -1:])
 
     def _finish(self, solved: Array, cross: Array) -> tuple[Array, Array]:
         assert self.precision is not None
-        effects = self.blocks.spread(self.precision.solve(cross)[:, 0])
-        return solved - np.einsum("kn,kn->n", self.columns, effects), effects
+        own = self.precision.solve(cross)[:, 0]
+        effects = self.blocks.spread(own)
+        solved = solved - np.einsum("kn,kn->n", self.columns, effects)
+        if self.stiff:
+            # That difference lost digits, so restore the identity `A' solved = effects`.
+            residual = self.blocks.total(self.spherical * solved) - own / self._blocks_in_group()
+            change = self.blocks.spread(self.precision.solve(residual[:, None])[:, 0])
+            solved, effects = solved - np.einsum("kn,kn->n", self.columns, change), effects + change
+        return solved, effects
+
+    def _blocks_in_group(self) -> Array:
+        """For each effect and block, how many blocks share that effect."""
+        counts, group, rows = np.ones(len(self.blocks.starts)), np.arange(len(self.blocks.starts)), []
+        for level in self.levels:
+            counts = level.runs.total(counts)
+            group = level.runs.spread(np.arange(len(counts)))[group]
+            rows += [counts[group]] * level.size
+        return np.array(rows)
 
     def solve(self, response: Array) -> tuple[Array, Array]:
         """`M response`, and on each row the effects of its groups."""

@@ -21,6 +21,8 @@ from most_bridge.likelihood.latent.process import Covariance, Process
 
 # A row with less weight than this is given this much, which moves the log-likelihood by about as little.
 LEAST_WEIGHT = 1e-10
+# A row with more noise than this has a predictor that is found less exactly, and that matters as much less.
+NEGLIGIBLE = 1e5
 MOST_NEWTON_STEPS = 200
 
 
@@ -76,8 +78,7 @@ class Laplace:
             return self._exact(point, covariance, data)
         eta, noise, working, step, system = self._mode(point, covariance, data)
         (scores, effects), through = system.solution, system.through_effects()
-        leverage = 1 - noise * (system.inner.diagonal() - np.einsum("kn,kn->n", system.columns, through))
-        leverage *= 0.5 * (noise < 1 / LEAST_WEIGHT)
+        leverage = leverages(system, through, noise) / 2
         loglik, skew = self.family.loglik_and_skew(eta, point.dispersion)
         slope = leverage * skew
         carried, carried_effects = system.solve(slope * noise)
@@ -85,7 +86,7 @@ class Laplace:
         # The last term takes the likelihood and the determinant across what is left of the way to the mode.
         value = (scores @ (mode - point.mean) + system.log_determinant() - np.log(noise).sum()) / 2 - loglik
         value += (slope - (working - eta) / noise) @ step
-        by_dispersion = 0.0
+        by_dispersion: Any = 0.0
         if (parts := self.family.by_dispersion(eta, point.dispersion)) is not None:
             by_dispersion = leverage @ parts.log_weight + (noise * (slope - carried)) @ parts.score - parts.loglik
         by_covariance = self._pullback(system, through, carried - scores / 2, carried_effects - effects / 2)
@@ -115,7 +116,7 @@ class Laplace:
         by_variance, by_correlation = system.inner.pullback(left, right)
         return by_factor, by_variance / 2, by_correlation / 2
 
-    def _linearised(self, eta: Array, dispersion: float) -> tuple[Array, Array, Array]:
+    def linearised(self, eta: Array, dispersion: float) -> tuple[Array, Array, Array]:
         """The predictor, and the variance and value of the Gaussian outcome that stands for each row there."""
         score, weight = self.family.score_and_weight(eta, dispersion)
         noise = 1 / np.maximum(weight, LEAST_WEIGHT)
@@ -123,21 +124,23 @@ class Laplace:
 
     def _mode(self, point: Point, covariance: Covariance, data: Array) -> tuple[Array, Array, Array, Array, Bordered]:
         """Newton's method. It ends with the system factored at the mode, which the determinant needs."""
-        eta, noise, working = self.last or self._linearised(self.family.initial, point.dispersion)
+        eta, noise, working = self.last or self.linearised(self.family.initial, point.dispersion)
         previous = np.inf
         for count in range(MOST_NEWTON_STEPS):
             np.subtract(working, point.mean, out=data[-1])
             system = Bordered(covariance.factor(noise), data, self.blocks, self.levels)
             step = working - eta - noise * system.solution[0]
-            size = np.abs(step).max()
+            size = longest = np.abs(step).max()
+            if noise.max() > NEGLIGIBLE:
+                size = np.abs(step / np.maximum(noise / NEGLIGIBLE, 1)).max()
             # The error after a step is below half its square. The first step's weights belong to another point.
             if count and (size < 1e-9 or (count > 1 and previous < 1e-5 and size < 1e-3)):
                 self.last = eta, noise, working
                 return eta, noise, working, step, system
             if not np.isfinite(size):
                 break
-            eta, noise, working = self._linearised(
-                eta + (step if size <= 1 else self._damped(eta, step)), point.dispersion
+            eta, noise, working = self.linearised(
+                eta + (step if longest <= 1 else self._damped(eta, step)), point.dispersion
             )
             previous = size
         raise np.linalg.LinAlgError("The mode of the latent variables was not found.")
@@ -147,3 +150,9 @@ class Laplace:
         ends = np.clip([eta, eta + step], -SATURATED, self.family.highest)
         length = np.maximum(np.maximum.reduceat(np.abs(ends[1] - ends[0]), self.independent.starts), 1.0)
         return step * self.independent.spread((1 + np.log(length)) / length)
+
+
+def leverages(system: Bordered, through: Array, noise: Array) -> Array:
+    """Each row's weight times the conditional variance of its predictor."""
+    diagonal = system.inner.diagonal() - np.einsum("kn,kn->n", system.columns, through)
+    return (1 - noise * diagonal) * (noise < 1 / LEAST_WEIGHT)

@@ -12,6 +12,8 @@ from scipy.linalg.lapack import dpttrf, dpttrs, dtbtrs
 from most_bridge.arrays import Array
 from most_bridge.structures.correlation import BoundCorrelation
 
+LARGE_NOISE = 1e3
+
 
 class MarkovProcess:
     """The correlation is evaluated once for each distinct pair of neighbouring times."""
@@ -58,6 +60,19 @@ class MarkovFactorisation:
         self.pivots, self.multipliers, failed = dpttrf(diagonal, beside, 1, 1)
         if failed:
             raise np.linalg.LinAlgError("The covariance is singular.")
+        self.uncertain = self.pivots - noise  # the process's variance at each row, given the rows before it
+        if noise.max() > LARGE_NOISE:
+            self._refine()
+
+    def _refine(self) -> None:
+        """A large noise cancels in the next pivot. One Newton step on Kalman's recursion restores the digits."""
+        covariance, uncertain = self.covariance, np.clip(self.uncertain, 0, self.covariance.variance)
+        carried = covariance.step * (self.noise / (uncertain + self.noise))[:-1]
+        residual = covariance.innovation - uncertain
+        residual[1:] += covariance.step * carried * uncertain[:-1]
+        self.uncertain = uncertain + _recurrence(_bands(-(carried**2)), residual[None])[0]
+        self.pivots = self.uncertain + self.noise
+        self.multipliers = covariance.back * (self.noise / self.pivots)[:-1]
 
     def solve(self, data: Array) -> Array:
         back, differences = self.covariance.back, data.copy()
@@ -88,7 +103,7 @@ class MarkovFactorisation:
         # A step multiplies exactly the correlations between the rows before it and those after it.
         across = np.einsum("kn,kn->n", past[:count, :-1], future[count:, 1:])
         across += np.einsum("kn,kn->n", past[count:, :-1], future[:count, 1:])
-        filtered = self.noise[:-1] * (covariance.step + self.multipliers)
+        filtered = -self.multipliers * self.uncertain[:-1]
         by_step = 2 * inverse[1:] * (filtered + covariance.variance * covariance.back) + covariance.variance * across
         process = covariance.process
         adjoint = np.bincount(process.kinds, by_step)[1:]

@@ -46,7 +46,7 @@ class LatentObjective:
         self.origin = np.zeros(rows) if self.gaussian else predictor.origin
         self.constant = rows * np.log(predictor.unit)
         # A Gaussian outcome's scales count in its spread within series, which may be far below its whole spread.
-        self.ratio = _within_series(predictor.residuals, starts) if self.gaussian else 1.0
+        self.ratio, self.within = _within_series(predictor, starts) if self.gaussian else (1.0, None)
         self.unit = predictor.unit * self.ratio
 
         def scales(count: int) -> Box:
@@ -137,6 +137,12 @@ class LatentObjective:
         return x
 
 
-def _within_series(residuals: Array, starts: Indices) -> float:
-    steps = np.delete(np.diff(residuals), starts[1:] - 1)
-    return float(np.clip(np.sqrt(steps @ steps / len(steps)), 1e-6, 1.0)) if len(steps) else 1.0
+def _within_series(predictor: Predictor, starts: Indices) -> tuple[float, Array | None]:
+    """The residual spread between neighbouring rows and, if that is small, the coefficients that give it."""
+    steps = np.delete(np.diff([*predictor.columns, predictor.residuals]), starts[1:] - 1, axis=1)
+    if steps.shape[1] <= 2 * len(steps):
+        return 1.0, None
+    gram = steps @ steps.T
+    x = np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1], rcond=1e-10)[0]
+    spread = float(np.sqrt(np.mean((steps[-1] - x @ steps[:-1]) ** 2)))
+    return (max(spread, 1e-6), x) if spread < 0.3 else (1.0, None)

@@ -7,11 +7,13 @@ import numpy as np
 from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.inference.optimise import TOLERANCE, Optimum, best_of, minimise, settle
 from most_bridge.likelihood.gaussian.search import WELL_DETERMINED
+from most_bridge.likelihood.latent.accuracy import accuracy
 from most_bridge.likelihood.latent.objective import LatentObjective
 from most_bridge.likelihood.latent.start import starting_values
 
 STEP = 2e-6
 NEAR_ZERO = 0.02
+FALSE_PEAK = "its peak is an artefact of Laplace's approximation, which fails when events are this rare"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Solution:
     pinned: Mask
     hessian: Array | None = None
     rivals: tuple[Optimum, ...] = ()
+    false_peaks: tuple[Optimum, ...] = ()
 
 
 def solve(objective: LatentObjective, coefficients: Array) -> Solution:
@@ -39,9 +42,12 @@ def solve(objective: LatentObjective, coefficients: Array) -> Solution:
             best = _judged(objective, minimise(objective, best.x, objective.box))
         best, pinned = _settle_boundaries(objective, best)
     best = replace(best, evaluations=best.evaluations + sum(optimum.evaluations for optimum in optima))
-    return Solution(
-        best, pinned, None, tuple(each for each in optima if each.converged and abs(each.value - best.value) > 1e-4)
-    )
+    rivals = tuple(each for each in optima if each.converged and abs(each.value - best.value) > 1e-4)
+    false_peaks = tuple(each for each in optima if each.message == FALSE_PEAK and each.value < best.value)
+    if false_peaks and pinned[objective.sd_span].any():
+        # All that is left is the model without the process, which is no evidence against one.
+        return Solution(best_of(list(false_peaks)), np.zeros_like(pinned))
+    return Solution(best, pinned, None, rivals, false_peaks)
 
 
 def _descend(objective: LatentObjective, start: Array) -> Optimum:
@@ -61,6 +67,8 @@ def _descend(objective: LatentObjective, start: Array) -> Optimum:
 
 
 def _judged(objective: LatentObjective, optimum: Optimum) -> Optimum:
+    if np.isfinite(optimum.value) and accuracy(objective, optimum.x).broken:
+        return replace(optimum, converged=False, message=FALSE_PEAK)
     if (objective.box.touches(optimum.x) & objective.signed).any():
         return replace(optimum, converged=False, message="a standard deviation grows without limit")
     return optimum
@@ -111,7 +119,7 @@ def _choose(objective: LatentObjective, optima: list[Optimum]) -> Optimum:
     if correlation is not None and correlation.guarded and converged:
         # The repair can make peaks of its own, so they count only when no peak was found without it.
         return best_of([optimum for optimum in converged if not _repaired(objective, optimum)] or converged)
-    return best_of(optima)
+    return best_of([optimum for optimum in optima if optimum.message != FALSE_PEAK] or optima)
 
 
 def _settle_boundaries(objective: LatentObjective, optimum: Optimum) -> tuple[Optimum, Mask]:
@@ -123,7 +131,10 @@ def _settle_boundaries(objective: LatentObjective, optimum: Optimum) -> tuple[Op
         for index in np.flatnonzero(objective.signed & (np.abs(optimum.x) < NEAR_ZERO)):
             optimum = settle(objective, optimum, int(index), 0.0)
     if optimum.x[objective.sd_span].any():
-        for index in np.flatnonzero(flat[span] & (np.abs(optimum.x[span]) > 2)) + span.start:
+        # A parameter that has run along an asymptote is at its end; one with no effect at all is not identified.
+        for index in (
+            np.flatnonzero(flat[span] & (np.abs(optimum.x[span]) > 2) & (optimum.gradient[span] != 0)) + span.start
+        ):
             edge = (objective.box.lower if optimum.x[index] < 0 else objective.box.upper)[index]
             optimum = settle(objective, optimum, int(index), edge) if np.isfinite(edge) else optimum
     return optimum, objective.signed & (optimum.x == 0)

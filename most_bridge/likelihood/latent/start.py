@@ -38,6 +38,7 @@ def score_covariances(objective: LatentObjective, eta: Array) -> tuple[float, fl
 
 def starting_values(objective: LatentObjective, coefficients: Array) -> Iterator[Array]:
     """The likeliest start, then others that give the variance to another part of the model."""
+    coefficients = coefficients if objective.within is None else objective.within
     eta = objective.origin + coefficients @ objective.predictor.columns
     total, near, rest = score_covariances(objective, eta)
     correlation, levels = objective.correlation, len(objective.random)
@@ -67,3 +68,6 @@ def starting_values(objective: LatentObjective, coefficients: Array) -> Iterator
     if correlation is not None and (levels or loose):
         persistent = correlation.starts(Hint(0.9, 0.3))[correlation.has_start]
         yield start(0.05 * shared, 0.6 * total, 0.4 * total * objective.ratio**2, persistent)
+    if correlation is not None and loose:
+        # A process with little memory may do the dispersion's work.
+        yield start(shared, process + loose, 0.02 * loose, correlation.starts(Hint(0.15, 0.0))[correlation.has_start])

@@ -1,0 +1,22 @@
+# An analysis as a user of glmmTMB and MASS might write it. The test supplies the tables.
+library(glmmTMB)
+library(MASS)
+library(nlme)
+counts <- read.csv("counts.csv")
+counts$arm <- ifelse(counts$tx == 1, "Drug", "control")
+counts$visit <- factor(counts$time)
+counts$y[c(5, 40)] <- NA
+trials <- read.csv("trials.csv")
+trials$when <- numFactor(trials$time)
+
+serial <- glmmTMB(y ~ arm + x + offset(log(days)) + (1 | id) + ar1(visit + 0 | id), counts, poisson)
+inline <- glmmTMB(y ~ x + ar1(factor(time) - 1 | id), counts, nbinom2, offset = log(days), subset = time > 1)
+nested <- glmmTMB(y ~ x + I(x^2) + (1 | site / id) + (0 + x | site), counts, poisson)
+continuous <- glmmTMB(y / n ~ tx + x + ou(when + 0 | id), trials, binomial, weights = n)
+quasi <- glmmPQL(y ~ arm + x + offset(log(days)), ~ 1 | id, poisson, counts, corAR1(form = ~ time | id), verbose = FALSE)
+shares <- glmmPQL(y / n ~ tx + x, random = ~ 1 | id, family = binomial, data = trials, weights = n, verbose = FALSE)
+inflated <- glmmTMB(y ~ x + (1 | id), counts, poisson, ziformula = ~1)
+crossed <- glmmTMB(y ~ x + (1 | id) + (1 | visit), counts, poisson)
+probit <- glmmPQL(cbind(y, n - y) ~ x, ~ 1 | id, binomial("probit"), trials, verbose = FALSE)
+saveRDS(serial, "serial.rds")
+saveRDS(quasi, "quasi.rds")
