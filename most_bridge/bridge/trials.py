@@ -53,7 +53,7 @@ def reference(fit: Any, timeout: float | None = None) -> dict[str, Any]:
 
 def amend(fit: Any, record: Any) -> Any:
     """Add the marginal F test of each term that has several columns."""
-    extras = {}
+    extras: dict[str, float] = {}
     for term in _joint_terms(fit):
         test = fit.anova(terms=term).iloc[0]
         extras |= {f"F of {term}": test["statistic"], f"denominator df of {term}": test["den_df"]}

@@ -9,6 +9,7 @@ import pandas as pd
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError, SpecError, refuse_past, require_choice
+from most_bridge.formula import Formula
 from most_bridge.models.gaussian_shared import residual_type
 from most_bridge.models.linear_rows import RowResults
 from most_bridge.structures.base import numbers, one_sided
@@ -75,7 +76,12 @@ class ResidualChecks(RowResults):
         if series.coordinates.shape[1] > 1 or np.abs(series.coordinates[:, 0] - times).max() > 1e-8:
             raise SpecError(f"ACF needs one whole-number time, which {form} is not. Use Variogram.")
         if maxLag is None:
-            maxLag = MOST_DEFAULT_LAGS if self.problem.random or form else int(10 * np.log10(self.nobs))
+            is_timed = form is not None and bool(Formula.parse(form).covariates)
+            maxLag = (
+                MOST_DEFAULT_LAGS
+                if self.problem.random or is_timed
+                else int(10 * np.log10(np.bincount(series.groups).max()))
+            )
         if not isinstance(maxLag, int | np.integer) or maxLag < 0:
             raise SpecError(f"maxLag must be a whole number from 0 up, not {maxLag!r}.")
         size = int(min(maxLag, np.ptp(times))) + 1

@@ -11,7 +11,7 @@ from most_bridge.formula import Formula, Frame
 from most_bridge.inference.optimise import Box
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
-from most_bridge.models.fit import Key, Parameters, check_level
+from most_bridge.models.fit import Key, Parameters
 from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma
 from most_bridge.models.linear_checks import ResidualChecks
 from most_bridge.models.linear_covariances import Covariances
@@ -154,7 +154,8 @@ class LinearFit(CoefficientTests, Covariances, ResidualChecks):
         from scipy.special import stdtrit
 
         require_choice("interval", interval, ("confidence", "prediction"))
-        check_level(coverage)
+        if not (isinstance(coverage, float) and 0 < coverage < 1):
+            raise SpecError(f"coverage must be between 0 and 1, such as 0.95, not {coverage!r}.")
         (mean, se), df = predictions(self, frame, depth, interval, serial), self._prediction_df
         half = stdtrit(df, (1 + coverage) / 2) * se
         columns = {"estimate": mean, "se": se, "df": df, "lower": mean - half, "upper": mean + half}

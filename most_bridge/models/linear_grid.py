@@ -58,7 +58,7 @@ class ReferenceGrid:
     def _values(self, name: str, given: Any) -> Any:
         """A factor's levels, or a covariate's mean. As in emmeans, a covariate with two values is taken as a factor."""
         column = self.frame.stored(name)
-        if isinstance(column, Factor) or name in _made_factors(self.design):
+        if isinstance(column, Factor) or name in factor_columns(self.design):
             factor = self.frame.factor(name)
             first = np.unique(factor.codes, return_index=True)[1]
             if given is not None:
@@ -103,7 +103,7 @@ class ReferenceGrid:
         wanted = np.zeros(len(next(iter(others.values()))), dtype=np.intp)
         for name, places in others.items():
             own, grid = self.frame.factor(name), Frame({name: self.values[name]}).factor(name)
-            if isinstance(self.values[name], Factor) or name in _made_factors(self.design) or len(own.levels) == 2:
+            if isinstance(self.values[name], Factor) or name in factor_columns(self.design) or len(own.levels) == 2:
                 codes, count = own.codes_in(grid.levels), len(grid.levels)
                 cell, wanted = cell * count + codes, wanted * count + grid.codes[places]
                 seen, size = seen & (codes >= 0), size * count
@@ -113,7 +113,7 @@ class ReferenceGrid:
         return counts
 
 
-def _made_factors(design: Design) -> set[str]:
+def factor_columns(design: Design) -> set[str]:
     """The columns that the formula reads as factors, as `factor(visit)` does."""
     return {name for text in design.levels for name in parse_expression(text).variables}
 
