@@ -187,6 +187,9 @@ capture_variance <- function(table, object) {
     return(capture_structure(kind, positional = list(form)))
   }
   start <- variance_table(if (is.null(attr(object, "weights"))) Initialize(object, table$data) else object)
+  if (kind == "varConstPower" && all(start$held)) {
+    stop("nlme ignores a varConstPower with every parameter fixed, so R did not fit the model as written", call. = FALSE)
+  }
   names <- sub("variance: ", "", start$name, fixed = TRUE)
   by_stratum <- function(chosen, labels) if (any(chosen)) as.list(setNames(signif(start$value, 15), labels)[chosen])
   if (kind == "varIdent") {

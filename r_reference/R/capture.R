@@ -28,13 +28,16 @@ capture_script <- function(path, folder, most_fits) {
     }),
     error = function(condition) {
       call <- conditionCall(condition)
-      named <- is.call(call) && is.name(call[[1]]) && !identical(call[[1]], quote(eval))
+      named <- is.call(call) && is.name(call[[1]]) && !as.character(call[[1]]) %in% c("eval", "withCallingHandlers")
       paste0(if (named) sprintf("in %s(): ", as.character(call[[1]])), conditionMessage(condition))
     }
   )
   grDevices::graphics.off()
   closeAllConnections()
-  list(error = error, line = state$line, seconds = capture_since(started), internal = as.list(c(table(state$internal))))
+  list(
+    error = error, line = state$line, seconds = capture_since(started),
+    internal = as.list(c(table(state$internal))), others = as.list(state$others)
+  )
 }
 
 capture_quit <- function(save = "default", status = 0, runLast = TRUE) invokeRestart("capture_quit", status)
@@ -55,6 +58,9 @@ capture_run <- function(path, state) {
   }
   statements <- if (count != 0) read(count, keep = FALSE)
   places <- if (count != 0) attr(read(count), "srcref")
+  state$others <- intersect(capture_other_fitters, capture_called(statements))
+  depth <- sys.nframe() + 3L # withVisible() and the two frames of eval()
+  capture_as_rscript(path, depth)
   for (i in seq_along(statements)) {
     state$statement <- statements[[i]]
     state$line <- places[[i]][[1]]
@@ -63,6 +69,23 @@ capture_run <- function(path, state) {
   }
   state$line <- NULL
   if (inherits(broken, "error")) conditionMessage(broken)
+}
+
+# Scripts ask these whether they are being run by Rscript, and where they are. `depth` is that of a statement.
+capture_as_rscript <- function(path, depth) {
+  force(depth)
+  .AutoloadEnv$sys.nframe <- function() if (sys.nframe() == depth + 1L) 0L else sys.nframe() - 1L
+  .AutoloadEnv$commandArgs <- function(trailingOnly = FALSE) if (trailingOnly) character(0) else c("R", paste0("--file=", path))
+}
+
+# A user could take these fits to be migrated too, so a note names them.
+capture_other_fitters <- c("nlme", "gnls", "lmer", "glmer", "mmrm", "polr", "clm2", "clmm2", "blrm", "vglm", "geeglm", "gamm")
+
+capture_called <- function(code) {
+  if (!(is.call(code) || is.expression(code)) || !any(capture_other_fitters %in% all.names(code))) {
+    return(NULL)
+  }
+  c(if (is.call(code)) utils::tail(all.names(code[[1]]), 1), unlist(lapply(code, capture_called)))
 }
 
 capture_watch <- function(name, reader, state) {
@@ -176,7 +199,7 @@ capture_record <- function(name, call, reading, about) {
   data <- call[["data"]]
   if (is.null(data) && length(call) > 1 && is.name(call[[2]])) data <- call[[2]]
   table <- if (is.language(data)) all.vars(data)[1]
-  plain_value(c(list(call = as.call(shown), fitter = name, table = table), about, model))
+  c(list(call = as.call(shown), fitter = name, table = table), about, model)
 }
 
 # Packages whose own fits are steps of another method.

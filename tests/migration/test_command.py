@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -84,7 +85,8 @@ def test_a_script_that_stops_keeps_its_fits(command, tmp_path, ending, shown):
 
 @pytest.mark.needs_r
 def test_a_script_without_fits_is_not_a_success(command):
-    status, text = command("lm(dist ~ speed, cars)")
+    status, text = command("library(nlme); nlme::gnls(dist ~ a * speed, cars, start = c(a = 1))")
+    assert re.findall(r"also calls (\w+)", text) == ["gnls"]
     assert status == 2
     assert "fitted no model" in text
 

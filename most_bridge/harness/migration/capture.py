@@ -21,7 +21,8 @@ FilePath = str | os.PathLike[str]
 class ScriptRun:
     """One run of a script, in an R of its own. The fields after `timeout` are filled in when `records` ends.
 
-    `internal` counts the fits that were steps of another method, by the function that made them.
+    `internal` counts the fits that were steps of another method, by the function that made them, and `others`
+    names the fitting functions that the script calls and that are not captured.
     """
 
     script: Path
@@ -31,6 +32,7 @@ class ScriptRun:
     console: str = ""
     seconds: float | None = None
     internal: dict[str, int] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if not self.script.is_file():
@@ -63,7 +65,7 @@ class ScriptRun:
         except RProcessError as error:
             self.error = str(error)
         else:
-            self.seconds, self.internal = reply["seconds"], reply["internal"] or {}
+            self.seconds, self.internal, self.others = reply["seconds"], reply["internal"] or {}, reply["others"]
             if reply["error"] is not None:
                 where = "" if reply["line"] is None else f" at line {reply['line']}"
                 self.error = f"Error{where}: {reply['error']}"

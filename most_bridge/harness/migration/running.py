@@ -80,6 +80,7 @@ def migrate(
         if progress is not None:
             progress(fits[-1])
     notes += [f"Left out: {n:,} fits that {inside}() made as its own steps." for inside, n in run.internal.items()]
+    notes += [f"The script also calls {name}(), whose fits are not migrated." for name in run.others]
     migration = Migration(run.script.name, tuple(fits), outputs, run.error, tuple(notes), run.console)
     outputs.prepare(overwrite)  # the script may have written there
     outputs.write(migration, names)
