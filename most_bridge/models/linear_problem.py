@@ -10,7 +10,7 @@ import numpy as np
 from most_bridge.arrays import Array
 from most_bridge.formula import Design, Formula, Frame
 from most_bridge.inference.optimise import minimise
-from most_bridge.inference.surface import Surface
+from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.gaussian import visits
 from most_bridge.likelihood.gaussian.engine import Evaluation, GaussianLikelihood
 from most_bridge.likelihood.gaussian.objective import LinearObjective
@@ -18,13 +18,12 @@ from most_bridge.likelihood.gaussian.regression import Regression
 from most_bridge.likelihood.gaussian.search import Solution, solve, starting_values
 from most_bridge.likelihood.gaussian.whole import WholeLikelihood
 from most_bridge.models.arrangement import arrange
+from most_bridge.models.reweighting import Reweighting
 from most_bridge.structures.random import BoundRandom
 from most_bridge.structures.variance import bind_variance, variance_formulas
 
 if TYPE_CHECKING:
     from most_bridge.models.linear import LinearSpec
-
-MOST_REWEIGHTINGS = 200
 
 
 class LinearProblem:
@@ -80,7 +79,7 @@ class LinearProblem:
         return LinearObjective(likelihood, self.random, self.correlation, self.variance, self.spec.sigma)
 
     def solve(self) -> Solution:
-        solution = self._solve_reweighted() if self.reweighted else self._solve_once()
+        solution = Reweighting(self).solve() if self.reweighted else self._solve_once()
         if isinstance(solution.objective.likelihood, WholeLikelihood):
             self.by_row = WholeLikelihood(self.by_row, self.correlation)
         return solution
@@ -90,6 +89,8 @@ class LinearProblem:
         if likelihood.source is None:
             self.by_row = likelihood
         objective = self.objective(likelihood)
+        if not objective.size:
+            return Solution(objective, minimise(objective, np.empty(0), objective.box), np.empty(0, dtype=bool))
         starts = starting_values(objective, self.variance, self.arrangement.starts)
         if not visits.suits(objective):
             return solve(objective, starts)
@@ -98,7 +99,12 @@ class LinearProblem:
 
     def with_exact_derivatives(self, surface: Surface) -> Surface:
         """The surface at the optimum, spared its differences where there is a closed form."""
-        if self.visit_model is not None and surface.free.all():
+        if len(surface.x) == 1 and self.spec.sigma is None:
+            rows = self.regression.rows - self.regression.size * (self.spec.method == "REML")
+            surface.exact_hessian = np.array([[2.0 * rows]])
+            if len(surface.links) == 1:
+                surface.uncertainty = Uncertainty.regular(np.array([(2.0 * rows) ** -0.5]))
+        elif self.visit_model is not None and surface.free.all():
             surface.exact_hessian = self.visit_model.hessian(surface.x)
             surface.jacobian = self.visit_model.jacobian(surface.x)
         return surface
@@ -120,39 +126,3 @@ class LinearProblem:
         for level, grouping, effects in zip(self.random, self.arrangement.groupings, self.effects(result)):
             parts.append(np.einsum("ij,ij->i", level.columns, effects[grouping.codes]))
         return np.cumsum(parts, axis=0)
-
-    def _solve_reweighted(self) -> Solution:
-        """With `fitted(.)`, alternate as nlme does between the fit and the fitted values that its variances use."""
-        plain, starts = LinearObjective(self.by_row, self.random, self.correlation), self.arrangement.starts
-        first = minimise(plain, next(starting_values(plain, [], starts)), plain.box, confirm=False, tolerance=1e-4)
-        if not np.isfinite(first.value):
-            first = solve(plain, starting_values(plain, [], starts)).optimum
-        fitted = self.endog - self.regression.standard[-1] * self.regression.scale
-        fitted = self.fitted(plain.evaluate(first.x))[-1] if np.isfinite(first.value) else fitted
-        objective = self._weighted_by(fitted, rescale=True)
-        solution = solve(objective, starting_values(objective, self.variance, starts))
-        last, objective = solution.optimum, solution.objective
-        for passes in range(MOST_REWEIGHTINGS):
-            if not last.converged:
-                return replace(solution, objective=objective, optimum=last)
-            change = self.fitted(objective.evaluate(last.x))[-1] - fitted
-            if np.abs(change).max() < 1e-9 * self.regression.scale:
-                final = solve(objective, iter([last.x]), last.curvature)
-                if final.optimum.value > last.value - 1e-8:
-                    return replace(final, outrun=solution.outrun)
-                last, objective = final.optimum, final.objective
-                continue
-            # Half steps end an oscillation.
-            fitted = fitted + change * (1.0 if passes < 25 else 0.5)
-            objective = self._weighted_by(fitted).variant(likelihood=objective.likelihood, repair=objective.repair)
-            start, curvature = last.x, last.curvature
-            last = minimise(objective, start, objective.box, curvature=curvature, confirm=False, max_iterations=30)
-            if not last.converged:
-                retried = solve(objective, iter([last.x]), last.curvature)
-                last, objective = retried.optimum, retried.objective
-        return solution.failed("the fitted values that the variance function uses do not settle")
-
-    def _weighted_by(self, fitted: Array, rescale: bool = False) -> LinearObjective:
-        for part in self.reweighted:
-            part.use(fitted, rescale)
-        return self.objective(self.by_row)

@@ -2,25 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from most_bridge.arrays import Array, Mask
-from most_bridge.inference.optimise import MANY_PARAMETERS, TOLERANCE, Optimum, best_of, minimise
+from most_bridge.inference.optimise import MANY_PARAMETERS, Optimum, best_of
 from most_bridge.likelihood.gaussian.boundaries import (
     SMALL_SCALE,
-    leave_level_edges,
-    onto_kink,
-    rises_without_limit,
     scales,
     settle_boundaries,
 )
+from most_bridge.likelihood.gaussian.descent import descend, explore
 from most_bridge.likelihood.gaussian.objective import LinearObjective
-from most_bridge.likelihood.gaussian.starts import starting_values
+from most_bridge.likelihood.gaussian.starts import scattered, starting_values
 from most_bridge.likelihood.gaussian.whole import WholeLikelihood, fits_whole
 
-__all__ = ["WELL_DETERMINED", "Solution", "descend", "solve", "starting_values"]
+__all__ = ["WELL_DETERMINED", "Solution", "solve", "starting_values"]
 
 # With at least this curvature in every direction the likelihood is close to quadratic, and one start is enough.
 WELL_DETERMINED = 2.0
@@ -28,7 +25,9 @@ WELL_DETERMINED = 2.0
 SCAN_DEPTH = 8.0
 # Between kinks there are many small peaks. They are looked for this far to either side, on the working scale.
 CLOSE_SCANS = (0.4, 0.06)
-UNBOUNDED = "the likelihood rises without limit as the covariance becomes singular"
+# A start that is this far below a well determined peak does not lead to a higher one, but in a small, rich model.
+HOPELESS = 25.0
+LARGE_STUDY = 2000
 
 
 @dataclass(frozen=True)
@@ -66,11 +65,15 @@ def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array 
     optima = [descend(objective, tried[0], curvature)]
     multimodal = correlation is not None and correlation.multimodal and curvature is None
     scanned = _along_scan(objective, optima[0]) if multimodal else None
-    in_doubt = (multimodal and scanned is None) or not _beyond_doubt(objective, optima[0])
+    in_doubt = not _beyond_doubt(objective, optima[0])
     optima += scanned or ()
+    if not in_doubt and multimodal and scanned is None:
+        optima += explore(objective, _hopeful(objective, starts, optima[0]), optima)
     if in_doubt:
         tried += starts
-        optima += [descend(objective, start) for start in tried[1:]]
+        optima += explore(objective, tried[1:], optima)
+        if len(tried) > 1 and not best_of(optima).converged and objective.likelihood.regression.rows <= LARGE_STUDY:
+            optima += explore(objective, scattered(objective, tried), optima)
         if multimodal and best_of(optima).value < optima[0].value - 1e-4:
             optima += _along_scan(objective, best_of(optima)) or ()
         objective, optima = _with_all_digits(objective, optima)
@@ -95,26 +98,16 @@ def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array 
     return Solution(objective, best, pinned, tuple(rivals), outrun)
 
 
-def descend(objective: LinearObjective, start: Array, curvature: Array | None = None) -> Optimum:
-    # Only random effects make saddles, so without them many parameters need no costly Hessian.
-    confirm = objective.size <= MANY_PARAMETERS or bool(objective.random)
-    run = partial(minimise, objective, box=objective.box, confirm=confirm, tolerance=TOLERANCE / (1 if confirm else 10))
-    if objective.correlation is None or not objective.correlation.creased:
-        optimum = run(start, curvature=curvature)
-    else:
-        # Steps zigzag across a crease, so stop now and then to see whether the peak is on one.
-        for _ in range(30):
-            optimum = run(start, max_iterations=20)
-            if not np.isfinite(optimum.value):
-                break
-            kink = onto_kink(objective, optimum)
-            optimum = kink if kink is not None and kink.value <= optimum.value + 1e-6 else optimum
-            if optimum.converged or (optimum.x == start).all():
-                break
-            start = optimum.x
-    if rises_without_limit(objective, optimum):
-        return replace(optimum, converged=False, message=UNBOUNDED)
-    return leave_level_edges(objective, optimum) if optimum.converged else optimum
+def _hopeful(objective: LinearObjective, starts: Iterator[Array], peak: Optimum) -> Iterator[Array]:
+    assert objective.correlation is not None
+    thorough = objective.correlation.states > 1 and objective.likelihood.regression.rows <= LARGE_STUDY
+    for start in starts:
+        span = objective.correlation_span
+        moved = np.concatenate([peak.x[: span.start], start[span], peak.x[span.stop :]])
+        with np.errstate(all="ignore"):
+            hopeful = thorough or objective(moved)[0] < peak.value + HOPELESS
+        if hopeful:
+            yield start if thorough else moved
 
 
 def _with_all_digits(objective: LinearObjective, optima: list[Optimum]) -> tuple[LinearObjective, list[Optimum]]:
@@ -172,7 +165,7 @@ def _from_bumps(objective: LinearObjective, peak: Optimum, grid: Array, depth: f
     bracketed = np.append((gradients[:-1, index] < -1e-3) & (gradients[1:, index] > 1e-3), False)
     chosen = bracketed | _troughs(values) | (_troughs(values - gains) & (gains < depth))
     chosen &= (values - np.minimum(gains, depth) < peak.value + depth) & (line[:, index] != peak.x[index])
-    return [descend(objective, start) for start in line[chosen]]
+    return explore(objective, line[chosen], [peak])
 
 
 def _troughs(values: Array) -> Mask:
@@ -192,5 +185,9 @@ def _beyond_doubt(objective: LinearObjective, optimum: Optimum) -> bool:
     if objective.size > MANY_PARAMETERS and not objective.random:
         return True
     if objective.box.touches(optimum.x).any() or (np.abs(optimum.x[scales(objective)]) < SMALL_SCALE).any():
-        return objective.likelihood.regression.rows > 2000
-    return bool(np.linalg.eigvalsh(optimum.curvature)[0] > WELL_DETERMINED)
+        return objective.likelihood.regression.rows > LARGE_STUDY
+    curvatures = np.linalg.eigvalsh(optimum.curvature)
+    if objective.size == objective.correlation_span.start:
+        # Random effects alone seldom have a second peak, and an exact ridge is no sign of one.
+        return bool(((curvatures > WELL_DETERMINED / 10) | (np.abs(curvatures) < 1e-3)).all())
+    return bool(curvatures[0] > WELL_DETERMINED)

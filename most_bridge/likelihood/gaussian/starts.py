@@ -10,6 +10,9 @@ from most_bridge.likelihood.gaussian.objective import LinearObjective
 from most_bridge.structures.correlation import Hint
 from most_bridge.structures.variance import BoundVariance
 
+SCATTERED = 8
+SMALL_STUDY = 150
+
 
 def residual_hint(residuals: Array, starts: Indices) -> Hint:
     ends = np.append(starts[1:], len(residuals)) - 1
@@ -59,7 +62,7 @@ def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance
     x = x.copy()
     x[objective.correlation_span] = candidates[0]
     for part, span in zip(variance, objective.variance_spans):
-        for other in part.other_starts(unit):
+        for other in part.other_starts(unit) if regression.rows <= SMALL_STUDY or not part.function.log_linear else ():
             yield np.concatenate([x[: span.start], other, x[span.stop :]])
     if objective.random:
         yield with_effects(x, 3 * ratio + 1, 3 * ratio + 1)
@@ -67,3 +70,11 @@ def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance
             # Serial correlation may do the random effects' work.
             x[objective.correlation_span] = correlation.starts(residual_hint(residuals, starts))[correlation.has_start]
         yield with_effects(x, 0.1, 0.1)
+
+
+def scattered(objective: LinearObjective, starts: Sequence[Array]) -> Iterator[Array]:
+    """A last resort: points about the usual starts, the same ones every time."""
+    random = np.random.default_rng(0)
+    room = np.minimum((objective.box.upper - objective.box.lower) / 4, 0.7)
+    for index in range(SCATTERED):
+        yield objective.box.clip(starts[index % len(starts)] + room * random.standard_normal(objective.size))
