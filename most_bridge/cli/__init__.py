@@ -34,14 +34,19 @@ def _options(
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a report, and the data and model files, to this folder.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files in DIR that were changed.")] = False,
+) -> None:
     """Fit bundled trials and compare the estimates with R's.
 
     Without R, the comparison is with R's stored results.
     """
     from most_bridge.cli.demonstration import run_demo
 
-    _exit_unless(run_demo())
+    _exit_unless(run_demo(out, overwrite=overwrite))
 
 
 @app.command()
@@ -49,6 +54,8 @@ def fit(
     model: Annotated[Path, typer.Argument(metavar="MODEL.toml", help="The model and its arguments.")],
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, Parquet, RDS, SAS or Stata file.")],
     validate: Annotated[bool, typer.Option("--validate", help="Fit the model in R too, and compare.")] = False,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report to this file.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="The arms, for the report's occupancy.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="The encoding of DATA, if not UTF-8.")] = None,
@@ -65,7 +72,17 @@ def fit(
     from most_bridge.cli.fitting import run_fit
 
     _exit_unless(
-        run_fit(model, data, validate=validate, as_json=as_json, sheet=sheet, encoding=encoding, timeout=timeout)
+        run_fit(
+            model,
+            data,
+            validate=validate,
+            report=report,
+            by=by,
+            as_json=as_json,
+            sheet=sheet,
+            encoding=encoding,
+            timeout=timeout,
+        )
     )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,57 +15,102 @@ from rich.table import Column, Table
 import most_bridge as mb
 from most_bridge.bridge import r_available
 from most_bridge.cli.fitting import progress
-from most_bridge.errors import RUnavailableError
+from most_bridge.cli.model_file import FORMAT, ModelFile
+from most_bridge.errors import MostBridgeError, RUnavailableError
+from most_bridge.files import write_atomically
 from most_bridge.harness import Check, check_golden, time_fit, validate
+from most_bridge.report.html import Entry, write_report
+
+TITLE = "most-bridge demo: three models of two simulated trials"
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)
 class Example:
+    """`model` is the text of a model file, and `data` the name of a table in `TABLES`."""
+
     name: str
     title: str
-    fit: Callable[[], Any]
+    data: str
+    model: str
+    by: str | None = None
 
     @property
     def golden(self) -> Path:
         """R's results, which `python -m validation.record demo-` writes."""
         return Path(__file__).parent / "stored" / f"{self.name}.json"
 
+    @property
+    def file(self) -> str:
+        return f"{self.name.removeprefix('demo-')}.toml"
 
-def _floor_exp() -> Any:
-    visits = mb.transitions(mb.datasets.load("trial"), y="y", subject="id", time="time")
-    return mb.gls("y ~ y0 + tx * time", visits, correlation=mb.corFloorExp(form="~ time | id"))
+    @property
+    def command(self) -> str:
+        arms = "" if self.by is None else f" --by {self.by}"
+        return f"most-bridge fit {self.file} {self.data}.csv --report {Path(self.file).stem}.html{arms}"
 
-
-def _linear_most() -> Any:
-    return mb.most("y ~ yprev + time + tx", mb.datasets.load("trial"), subject="id", time="time", family="gaussian")
-
-
-def _ordinal_most() -> Any:
-    trial = mb.datasets.load("ordinal_trial")
-    return mb.most("y ~ yprev + time + tx", trial, subject="id", time="time", absorbing=[5])
+    def fit(self) -> Any:
+        return ModelFile.parse(self.model).fit(TABLES[self.data]())
 
 
+TABLES: dict[str, Callable[[], Any]] = {
+    "trial": lambda: mb.datasets.load("trial"),
+    "trial_follow_up": lambda: mb.transitions(mb.datasets.load("trial"), y="y", subject="id", time="time"),
+    "ordinal_trial": lambda: mb.datasets.load("ordinal_trial"),
+}
+_FLOOR_EXP = 'model = "gls"\nformula = "y ~ y0 + tx * time"\ncorrelation = "corFloorExp(form = ~ time | id)"\n'
+_MOST = 'model = "most"\nformula = "y ~ yprev + time + tx"\nsubject = "id"\ntime = "time"\n'
 EXAMPLES = (
-    Example("demo-floor-exp", "Correlation that decays to a floor", _floor_exp),
-    Example("demo-linear-most", "Linear MOST model", _linear_most),
-    Example("demo-ordinal-most", "Ordinal MOST model, with death", _ordinal_most),
+    Example("demo-floor-exp", "Correlation that decays to a floor", "trial_follow_up", _FLOOR_EXP),
+    Example("demo-linear-most", "Linear MOST model", "trial", _MOST + 'family = "gaussian"\n'),
+    Example("demo-ordinal-most", "Ordinal MOST model, with death", "ordinal_trial", _MOST + "absorbing = [5]\n", "tx"),
 )
 
 
-def run_demo() -> bool:
+def run_demo(out: Path | None = None, *, overwrite: bool = False) -> bool:
     """Whether R agrees on every example."""
     console = Console(markup=False, highlight=False, emoji=False)
-    checks = []
+    if out is not None:
+        _write_inputs(out, overwrite)
+    entries, checks = [], []
     for example in EXAMPLES:
         progress(f"Fitting and checking: {example.title}")
-        checks.append(_checked(example))
+        fit = example.fit()
+        checks.append(_checked(example, fit))
+        entries.append(Entry(example.title, fit, checks[-1], by=example.by))
         _print_estimates(console, example, checks[-1])
     _print_overview(console, checks)
+    if out is not None:
+        progress("Diagnosing the transition models, and writing the report")
+        write_report(out / REPORT, entries, title=TITLE, details=True)
+        console.print(f"\nWrote {out / REPORT}. To fit a model again, in that folder:", soft_wrap=True)
+        console.print("\n".join(f"  {example.command}" for example in EXAMPLES), soft_wrap=True)
     return all(checks)
 
 
-def _checked(example: Example) -> Check:
-    fit = example.fit()
+def _write_inputs(out: Path, overwrite: bool) -> None:
+    """The files are there to be edited, so only those that are still the demo's own are replaced unasked."""
+    texts = {}
+    for example in EXAMPLES:
+        texts[example.file] = f"# {example.title}\n# {example.command}\nformat = {FORMAT}\n{example.model}"
+        texts[f"{example.data}.csv"] = TABLES[example.data]().to_csv(index=False, lineterminator="\n")
+
+    def is_ours(name: str) -> bool:
+        try:
+            content = (out / name).read_bytes()
+        except OSError:
+            return not os.path.lexists(out / name)
+        return f"<title>{TITLE}</title>".encode() in content if name == REPORT else content == texts[name].encode()
+
+    if not overwrite and (taken := [name for name in (*texts, REPORT) if not is_ours(name)]):
+        raise MostBridgeError(
+            f"{out} has its own {', '.join(taken)}, and nothing was changed. Choose another folder, or --overwrite."
+        )
+    for name, text in texts.items():
+        write_atomically(out / name, text)
+
+
+def _checked(example: Example, fit: Any) -> Check:
     if r_available():
         try:
             return validate(fit)

@@ -1,13 +1,17 @@
 """`most-bridge fit`."""
 
+import hashlib
 import json
 import math
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
 import most_bridge
 from most_bridge.cli.model_file import ModelFile
+from most_bridge.errors import SpecError
+from most_bridge.report.html import Entry, report_path, require_arms, write_report
 from most_bridge.tables import read_table
 
 JSON_FORMAT = 1
@@ -18,13 +22,29 @@ def progress(message: str) -> None:
 
 
 def run_fit(
-    model: Path, data: Path, *, validate: bool, as_json: bool, sheet: str | None, encoding: str | None, timeout: float
+    model: Path,
+    data: Path,
+    *,
+    validate: bool,
+    report: Path | None,
+    by: str | None,
+    as_json: bool,
+    sheet: str | None,
+    encoding: str | None,
+    timeout: float,
 ) -> bool:
     """Whether R agrees, or was not asked."""
+    if report is not None:
+        report_path(report)
+    elif by is not None:
+        raise SpecError("--by applies to the report. Give --report FILE.html too.")
     model_file = ModelFile.read(model)
     table = read_table(data, sheet=sheet, encoding=encoding)
     progress(f"Fitting {model_file.model} to the {len(table):,} rows of {data}")
+    started = time.perf_counter()
     fit = model_file.fit(table)
+    seconds = time.perf_counter() - started
+    require_arms(fit, by)
     if not as_json:
         print(fit.summary(), flush=True)
     check = None
@@ -35,7 +55,18 @@ def run_fit(
         print(json.dumps(_plain(_results(fit, check)), indent=2, allow_nan=False))
     elif check is not None:
         print(f"\n{check}")
+    if report is not None:
+        progress(f"Writing {report}")
+        entry = Entry(model.stem, fit, check, seconds=seconds, by=by)
+        write_report(report, entry, title=f"{model.name} fitted to {data.name}", notes=map(_file_hash, (model, data)))
     return check is None or check.ok
+
+
+def _file_hash(path: Path) -> str:
+    if not path.is_file():
+        return f"{path.name} is not a regular file, so it has no hash."
+    with path.open("rb") as stream:
+        return f"SHA-256 of {path.name}: {hashlib.file_digest(stream, 'sha256').hexdigest()}"
 
 
 def _results(fit: Any, check: Any) -> dict[str, Any]:

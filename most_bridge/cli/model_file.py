@@ -42,6 +42,10 @@ class ModelFile:
             raise SpecError(f"In {path}: {error}") from error
 
     @classmethod
+    def parse(cls, text: str) -> "ModelFile":
+        return cls._from_content(tomllib.loads(text))
+
+    @classmethod
     def _from_content(cls, content: dict[str, Any]) -> "ModelFile":
         version = content.pop("format", FORMAT)
         if type(version) is not int or version != FORMAT:

@@ -1,0 +1,299 @@
+"""One self-contained HTML file that records some fits and how they compare with R."""
+
+import hashlib
+import json
+import os
+import platform
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+import most_bridge
+from most_bridge.bridge.rendering import r_model_call
+from most_bridge.errors import MostBridgeError, SpecError, refuse_past
+from most_bridge.files import write_atomically
+from most_bridge.harness.check import Check, Verdict
+from most_bridge.harness.goldens import column_hashes
+from most_bridge.harness.validation import model_text
+from most_bridge.models.fit import Fit
+from most_bridge.report import tables
+from most_bridge.report.details import Details, details_of, has_details
+from most_bridge.report.privacy import MASK, Mask, identifier_columns
+
+FORMAT = 1
+MOST_ENTRIES = 20_000
+# Figures take about 0.3 s a model, and a diagnosis 200 simulations of the study.
+MOST_DETAILED_MODELS, MOST_DETAILED_ROWS = 3, 20_000
+UNCHECKED, NOT_CONVERGED = "not checked", "not converged"
+MEANINGS = {
+    Verdict.MISMATCH: "Python and R differ by more than a tolerance, or R finds a higher point.",
+    Verdict.UNSUPPORTED: "The R model could not be expressed or checked in Python.",
+    NOT_CONVERGED: "The fit has no estimates.",
+    UNCHECKED: "The model was fitted in Python and not compared with R.",
+    Verdict.UNIDENTIFIED: "The same likelihood and fitted covariance, but the data do not determine every parameter.",
+    Verdict.R_FAILED: "R's own fit raised an error. R's likelihood confirms Python's estimates.",
+    Verdict.R_STOPPED_SHORT: "R's own fit stopped before the maximum. R's likelihood confirms Python's estimates.",
+    Verdict.MATCH: "The same likelihood function, optimum and intervals.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One model of a report.
+
+    `r_call` replaces the R call that is written from the fit. `verdict` and `reason` are for a model without a check,
+    and `seconds` is the time that its fit took. `by` names the column of arms for occupancy. `diagnosis` and
+    `occupancy` are results of the fit's own methods, to show in place of the default ones.
+    """
+
+    name: str = ""
+    fit: Any = None
+    check: Check | None = None
+    r_call: str | None = None
+    verdict: Verdict | None = None
+    reason: str = ""
+    seconds: float | None = None
+    by: str | None = None
+    diagnosis: Any = None
+    occupancy: pd.DataFrame | None = None
+
+
+@dataclass
+class Section:
+    """What the template shows of an entry."""
+
+    entry: Entry
+    mask: Mask
+    verdict: str
+    reason: str
+    python_call: str = ""
+    r_call: str = ""
+    facts: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    estimates: dict[str, list[tables.Row]] = field(default_factory=dict)
+    layers: list[tables.Layer] = field(default_factory=list)
+    hashes: dict[str, str] = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
+    left_out: list[str] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float | None:
+        check = self.entry.check
+        return self.entry.seconds if check is None or check.seconds is None else check.seconds
+
+    def masked(self, texts: Iterable[str]) -> list[str]:
+        return list(map(self.mask, texts))
+
+    @property
+    def data_hash(self) -> str:
+        return hashlib.sha256(json.dumps(self.hashes, sort_keys=True).encode()).hexdigest()
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    models: Any,
+    *,
+    title: str = "Fitted models",
+    notes: Iterable[str] = (),
+    error: str | None = None,
+    details: bool | None = None,
+) -> Path:
+    """Write the verdicts, calls, estimates, tolerances, plots, times, versions and data hashes of some models.
+
+    `models` is a fit, a check, a `(fit, check)` pair, a result of `from_r` or an `Entry`; or a list of them, or a dict
+    by name. The file needs no network and no scripts, and holds no row of the data and no subject's identifier.
+
+    `details` turns the figures, diagnosis and occupancy on or off. By default they are made for up to 3 models of up to
+    20,000 rows each. `error` says why the work stopped before all its models were fitted.
+    """
+    path, entries = report_path(path), _entries(models)
+    if not (details is None or isinstance(details, bool)):
+        raise SpecError(f"details must be True, False or None, not {details!r:.60}.")
+    fits = [entry.fit for entry in entries if entry.fit is not None]
+    mask, few = Mask(*fits), sum(map(has_details, fits)) <= MOST_DETAILED_MODELS
+    sections = [_section(entry, mask, details, few) for entry in entries]
+    counts = Counter(section.verdict for section in sections)
+    notes = [notes] if isinstance(notes, str) else list(notes)
+    if details is None and not few:
+        notes.append(
+            f"Figures, diagnosis and occupancy are left out of a report of more than {MOST_DETAILED_MODELS} models. "
+            "mb.write_report(..., details=True) makes them."
+        )
+    page = _template().render(
+        title=title,
+        sections=sections,
+        counts={verdict: counts[verdict] for verdict in MEANINGS if counts[verdict]},
+        headline=_headline(counts, error),
+        notes=list(map(mask.message, notes)),
+        error=None if error is None else mask.message(error),
+        written=datetime.now(UTC),
+        software=_software(),
+    )
+    write_atomically(path, page.encode(errors="backslashreplace"))
+    return path
+
+
+def report_path(path: Any) -> Path:
+    """Insisting on the suffix keeps a slip from replacing a data file."""
+    if not isinstance(path, str | os.PathLike):
+        raise SpecError(f'Give the file\'s name first, as in write_report("report.html", fit), not {path!r:.60}.')
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise SpecError(f"A report is an HTML file, so its name must end in .html, which {path} does not.")
+    return Path(path)
+
+
+def require_arms(fit: Any, by: Any) -> None:
+    if by is None:
+        return
+    if fit is None or fit.spec.model != "most" or fit.spec.family == "gaussian":
+        raise SpecError("by names the arms for occupancy, which only an ordinal most model has. Leave it out.")
+    columns = [name for name in column_hashes(fit) if name not in identifier_columns(fit)]
+    if by not in columns:
+        raise SpecError(f"by must name a column of the model ({', '.join(columns)}), not {by!r:.60}.")
+
+
+def _entries(models: Any) -> list[Entry]:
+    is_pair = isinstance(models, tuple) and len(models) == 2 and isinstance(models[0], Fit)
+    if isinstance(models, Mapping):
+        entries = [replace(_entry(each), name=str(name)) for name, each in models.items()]
+    elif isinstance(models, list | tuple) and not (is_pair and isinstance(models[1], Check | None)):
+        entries = list(map(_entry, models))
+    else:
+        entries = [_entry(models)]
+    refuse_past(MOST_ENTRIES, len(entries), "The number of models in one report", "Write several reports.")
+    entries = [replace(entry, name=entry.name or f"Model {at}") for at, entry in enumerate(entries, 1)]
+    for entry in entries:
+        _require_consistent(entry)
+    return entries
+
+
+def _entry(model: Any) -> Entry:
+    if isinstance(model, Entry):
+        return model
+    if isinstance(model, Fit):
+        return Entry(fit=model)
+    if isinstance(model, Check):
+        return Entry(check=model)
+    if isinstance(model, tuple) and len(model) == 2:
+        return Entry(fit=model[0], check=model[1])
+    from most_bridge.harness.migration import MigratedFit
+
+    if isinstance(model, MigratedFit):
+        return Entry(model.name, model.fit, model.check, model.call, model.verdict, model.reason)
+    raise SpecError(f"A report takes fits, checks or (fit, check) pairs, not {type(model).__name__}.")
+
+
+def _require_consistent(entry: Entry) -> None:
+    """A record must not show one fit's call and data under another's verdict."""
+    fit, check = entry.fit, entry.check
+    if not (isinstance(fit, Fit | None) and isinstance(check, Check | None)):
+        raise SpecError(f"{entry.name} must be a fit and its check, not {type(fit).__name__}, {type(check).__name__}.")
+    if check is None and entry.verdict is not None and Verdict(entry.verdict).ok:
+        raise SpecError(f"{entry.name} has the verdict {entry.verdict} and no check to support it.")
+    if fit is None and check is None and entry.verdict is None:
+        raise SpecError(f"{entry.name} has neither a fit nor a check.")
+    require_arms(fit, entry.by)
+    if fit is not None and check is not None:
+        checked = check.ours.estimates
+        same = all(
+            key not in checked or checked[key].value == value or np.isclose(checked[key].value, value, 1e-6, 0, True)
+            for key, value in fit.estimates.items()
+        )
+        if not same or check.model not in ("", model_text(fit)):
+            raise SpecError(f"The check of {entry.name} is of another fit. Pass mb.validate(fit) with that fit.")
+    if entry.diagnosis is not None and (fit is None or getattr(entry.diagnosis, "call", "") != fit.spec.to_python()):
+        raise SpecError(f"The diagnosis of {entry.name} is not that fit's. Pass fit.diagnose() with the fit.")
+
+
+def _section(entry: Entry, mask: Mask, details: bool | None, few: bool) -> Section:
+    fit, check = entry.fit, entry.check
+    mask = mask if fit is None else Mask(fit)
+    if check is not None:
+        section = Section(entry, mask, check.verdict, mask.message(check.reason), mask(check.model))
+        section.layers = tables.layer_rows(check)
+    else:
+        verdict = entry.verdict or (UNCHECKED if fit.converged else NOT_CONVERGED)
+        section = Section(entry, mask, verdict, mask.message(entry.reason) or MEANINGS[verdict])
+    notes = [*(() if fit is None else fit.notes), *(() if check is None else check.notes)]
+    section.notes, section.r_call = list(map(mask, dict.fromkeys(notes))), mask(entry.r_call or "")
+    if fit.converged if fit is not None else check is not None:
+        section.estimates, section.left_out = tables.estimate_rows(fit, check, mask)
+    if fit is None:
+        section.left_out += ["The R call, figures and the data's hash, which need the fit."] * (check is not None)
+        return section
+    section.python_call, section.hashes = mask(model_text(fit)), column_hashes(fit)
+    section.facts = {"Model": fit.title, "Rows used": f"{fit.nobs:,}", **fit._facts}
+    try:
+        section.r_call = section.r_call or mask(r_model_call(fit))
+    except MostBridgeError as error:
+        section.left_out.append(f"The R call. {mask.message(error)}")
+    if fit.converged and has_details(fit):
+        small = fit.nobs <= MOST_DETAILED_ROWS
+        if details is None and few and not small:
+            section.left_out.append(
+                f"Figures and simulations, for a fit of over {MOST_DETAILED_ROWS:,} rows. "
+                "mb.write_report(..., details=True) makes them."
+            )
+        compute = few and small if details is None else details
+        section.details = details_of(fit, entry.by, entry.diagnosis, entry.occupancy, compute)
+        section.left_out += [f"{part}. {mask.message(reason)}" for part, reason in section.details.left_out]
+    return section
+
+
+def _tone(verdict: str) -> str:
+    if verdict in (Verdict.MISMATCH, Verdict.UNSUPPORTED, NOT_CONVERGED):
+        return "bad"
+    return "good" if verdict == Verdict.MATCH else "plain" if verdict == UNCHECKED else "noted"
+
+
+def _headline(counts: Counter[str], error: str | None) -> tuple[str, str]:
+    """The tone and text of the first thing that a reader sees."""
+    total, unchecked = counts.total(), counts[UNCHECKED]
+    failed = sum(count for verdict, count in counts.items() if _tone(verdict) == "bad")
+
+    def some(count: int) -> str:
+        subject = "The model" if total == 1 else f"{count:,} of {total:,} models"
+        if count == total > 1:
+            subject = "Both models" if total == 2 else f"All {total:,} models"
+        return f"{subject} {'is' if count == 1 else 'are'}"
+
+    if not total:
+        tone, text = "bad", "No model was fitted."
+    elif failed:
+        tone, text = "bad", f"{some(failed)} not confirmed by R."
+    elif unchecked:
+        tone, text = "plain", f"{some(unchecked)} not checked against R."
+    else:
+        tone, text = "good", f"{some(total)} confirmed by R."
+    if error is not None:
+        return "bad", f"The script stopped before its end. {text.replace('All ', 'Its first ')}"
+    return tone, text
+
+
+def _software() -> dict[str, str]:
+    versions = {module.__name__: module.__version__ for module in (most_bridge, np, scipy, pd)}
+    return versions | {"Python": platform.python_version(), "on": f"{platform.system()} {platform.machine()}"}
+
+
+@cache
+def _template() -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("most_bridge.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(number=tables.number, tone=_tone, place=tables.place)
+    environment.globals.update(FORMAT=FORMAT, MEANINGS=MEANINGS, MASK=MASK, MOST_FAILURES=tables.MOST_FAILURES)
+    return environment.get_template("report.html")
