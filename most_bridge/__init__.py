@@ -34,6 +34,7 @@ _EXPORTS = {
     "inference.replicates": "run_replicates",
     "structures.variance_functions": "varFixed varIdent varPower varExp varConstPower varConstProp varComb",
     "harness.migration": "migrate from_r",
+    "report.html": "write_report",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
