@@ -156,6 +156,14 @@ def test_the_search_reaches_a_dense_grid(seed):
     assert max(shortfalls(np.random.default_rng(seed)).values()) < ALLOWED_SHORTFALL
 
 
+@pytest.mark.parametrize("seed", [27, 44, 156])
+def test_uneven_visits_with_rho_at_its_cusp(seed):
+    random = np.random.default_rng(seed)
+    table = small_study(random).query("time <= 3")
+    uneven = table.assign(time=table["time"] + random.uniform(-0.4, 0.4, len(table)))
+    assert fit_trial(uneven).llf > fit_trial(uneven, "step").llf - 1e-5
+
+
 def test_anova_names_its_reference(most):
     none, flat, step, decay = (most(loading) for loading in ("none", "flat", "step", "decay"))
     table = mb.anova(none, flat, step, decay, replicates=9, workers=1)

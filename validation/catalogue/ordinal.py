@@ -9,6 +9,8 @@ from validation.catalogue import Case
 
 CAV = "state ~ factor(yprev) + gap + years + dage + sex"
 TRIAL = "y ~ yprev + time + tx"
+# nlminb stops about 0.001 standard errors from the optimum, so rounding decides the verdict.
+NEARLY = "match|r_stopped_short"
 STATES = ["home", "ward", "oxygen", "ventilator", "dead"]
 
 
@@ -77,14 +79,14 @@ CASES = [
     Case("cav-most-clustered", partial(cav_most, loading="none"), loglik="-1959.1808"),
     Case("cav-most-partial-death", partial(cav_most, loading="none", partial="~ dage + sex", constraint=[4])),
     Case("cav-clmm-21-nodes", partial(cav_orm, random="~ 1 | PTNUM", nodes=21), loglik="-1923.911"),
-    Case("cav-most-decay", cav_most),
+    Case("cav-most-decay", cav_most, NEARLY),
     Case("ordinal-weights-clustered", partial(trial_orm, "y ~ yprev + time * tx", weights="count", cluster="site")),
     Case("ordinal-contrasts", partial(trial_orm, contrasts={"tx": "contr.sum"})),
     Case("ordinal-intercepts-only", partial(trial_orm, "y ~ 1")),
     Case("ordinal-partial-linear", partial(trial_orm, partial="~ time", constraint={2: 0, 3: 1, 4: 2, 5: 3})),
     Case("ordinal-separated", lambda: mb.orm("y ~ yprev + spared", separated())),
     Case("ordinal-continuous", lambda: mb.orm("protein ~ Time + Diet", mb.datasets.load("Milk"), cluster="Cow")),
-    Case("ordinal-continuous-random", lambda: mb.orm("y ~ x", continuous(), random="~ 1 | id")),
+    Case("ordinal-continuous-random", lambda: mb.orm("y ~ x", continuous(), random="~ 1 | id"), NEARLY),
     Case("ordinal-laplace", partial(trial_orm, "y ~ time + tx", random="~ 1 | id", nodes=1)),
     Case("ordinal-7-nodes", partial(trial_orm, "y ~ time + tx", random="~ 1 | id", nodes=7, link="cloglog")),
     Case("ordinal-random-weights", partial(trial_orm, "y ~ time + tx", random="~ 1 | id", weights="count")),
@@ -92,8 +94,8 @@ CASES = [
     Case("ordinal-most-flat-probit", partial(trial_most, loading="flat", family="probit", cluster="site")),
     Case("ordinal-most-step", partial(trial_most, loading="step", family="loglog")),
     Case("ordinal-most-known", partial(trial_most, loading="~ early")),
-    Case("ordinal-most-decay", lambda: trial_most(table=trial(150, 8))),
-    Case("ordinal-most-decay-cauchit", partial(trial_most, family="cauchit")),
+    Case("ordinal-most-decay", lambda: trial_most(table=trial(150, 8)), NEARLY),
+    Case("ordinal-most-decay-cauchit", partial(trial_most, family="cauchit"), NEARLY),
     Case("ordinal-most-decay-partial", lambda: trial_most(table=trial(100), partial="~ tx", constraint={5: 1})),
     Case("ordinal-most-untidy", lambda: trial_most(table=untidy(), absorbing="dead", levels=STATES, loading="step")),
 ]

@@ -78,7 +78,9 @@ class IndependentLikelihood:
 
     def __init__(self, rows: Rows, link: CumulativeLink) -> None:
         self.every, self.link = rows, link
-        self.rows, self.position = rows.collapsed() or (rows, None)
+        collapsed = rows.collapsed()
+        self.rows = rows if collapsed is None else collapsed[0]
+        self.position = None if collapsed is None else collapsed[1]
 
     def loglik(self, x: Array) -> float:
         upper, lower, gap = self.rows.arguments(x)

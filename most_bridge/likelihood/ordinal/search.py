@@ -20,6 +20,7 @@ SCALES = (0.4, 0.8, 1.6, 3.2, 6.4, 12.8)
 DEEPEST_VALLEY = 0.05
 # Another peak within this much of the best is inside any 95% interval.
 RIVAL = 1.92
+LOPSIDED = 4.0
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,14 @@ class _Search:
         self.best: tuple[Solution, int] | None = None
         self.peaks: list[Optimum] = []
         self.polished: list[Optimum] = []
-        self.falls_from_zero = False
+        self.falls_from_zero = self.shallow = False
 
     def run(self, independent: Optimum) -> Maximum:
         loading = self.likelihood.loading
         starts = self.scan_scale(independent)
         searches = [search_loading(loading, self.solve, others, self.box, scale) for others, scale in starts]
+        if self.shallow and loading.scales > 1:
+            self.try_lopsided(starts[0][0])
         assert self.best is not None
         if self.best[0].optimum.value > independent.value - (RIVAL if self.falls_from_zero else 0.2):
             self.settler = Settler(self.likelihood)
@@ -103,7 +106,20 @@ class _Search:
                 near = at if at and values[at] < values[at + 1] else at + 1
                 if values[near] < min(values) + hopeless:
                     chosen.add(near)
+        self.shallow = sum(value < min(values) + hopeless for value in values[1:]) >= 3
         return [(points[at], scales[at]) for at in sorted(chosen, key=values.__getitem__)]
+
+    def try_lopsided(self, others: Array) -> None:
+        """Where the data say little about the SD, one scale alone may peak far above where equal ones do."""
+        loading = self.likelihood.loading
+        for start in LOPSIDED * np.eye(loading.size)[: loading.scales]:
+            optimum = self.solve(np.append(others, start), self.box, None, True)
+            assert self.best is not None
+            best = self.best[0].optimum
+            first, second = (each.x[len(others) :][: loading.scales] for each in (optimum, best))
+            elsewhere = min(np.abs(first - second).max(), np.abs(first + second).max()) > 0.3
+            if optimum.value < best.value + (0.5 if elsewhere else 0):
+                self.solve(optimum.x, self.box, None, False)
 
     def solve(self, start: Array, box: Box, previous: Optimum | None, rough: bool) -> Optimum:
         optimum = self.settler.rough(start, box)

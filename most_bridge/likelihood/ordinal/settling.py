@@ -26,6 +26,7 @@ class _AdaptiveDescent(Descent):
 
     def __init__(self, likelihood: MarginalLikelihood, nodes: int, centres: Centres | None, penalty: Penalty | None):
         super().__init__(likelihood, penalty)
+        self.at_cusp = 0
         self.rule, self.centres, self.follow = log_rule(nodes), centres, True
 
     def evaluate(self, x: Array) -> MarginalEvaluation | None:
@@ -37,7 +38,9 @@ class _AdaptiveDescent(Descent):
         return self.likelihood.evaluate(point, centres, self.rule)
 
     def newton(self, x: Array, gradient: Array, free: Mask) -> Array:
-        step = super().newton(x, gradient, free)
+        # With uneven visits rho^tau has a cusp at rho = 0, across which the steps could swing for ever.
+        self.at_cusp += self.likelihood.loading.has_rho and free[-1] and x[-1] < 1e-6
+        step = super().newton(x, gradient, np.append(free[:-1], False) if self.at_cusp > 20 else free)
         self.centres, self.follow = self.accepted.centres, bool(-gradient @ step > 0.05)
         return step
 
