@@ -128,6 +128,7 @@ def _structure(fit: Any) -> str:
         spec.random,
         spec.cluster,
         fit.held,
+        fit.unidentified,
         *(getattr(correlation, name, None) for name in ("nugget", "metric")),
     ]
     if structure is None or any(unusual):

@@ -96,6 +96,18 @@ class CountedTests(Tests):
         return float(df.min()), 1.0
 
 
+def require_regular(covariance: Array, error: float = 0.0) -> None:
+    """Refuse where rounding has taken over: `error` is a relative one, measured in some use of the covariance."""
+    if not len(covariance):
+        raise SpecError("The model has no coefficients to test.")
+    values = np.linalg.eigvalsh(covariance)
+    if not (error < 1e-3 and values[0] > 1e-13 * values[-1]):
+        raise DataError(
+            "The fitted covariance of the rows is too nearly singular for these tests to be computed. "
+            "The model is too rich for the data: simplify it."
+        )
+
+
 def require_one_df(least: Any, most: Any) -> None:
     if np.any(least != most):
         raise SpecError(

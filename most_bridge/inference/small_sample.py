@@ -11,13 +11,15 @@ import numpy as np
 
 from most_bridge.arrays import Array
 from most_bridge.errors import DataError
-from most_bridge.inference.hypotheses import Tests
+from most_bridge.inference.hypotheses import Tests, require_regular
 from most_bridge.inference.surface import Surface
 from most_bridge.likelihood.gaussian.marginal import Covariance, Precision, design_and_response
 from most_bridge.likelihood.gaussian.objective import LinearObjective
 
 # On the working scale. It suits second differences, and leaves first ones accurate to about 1e-8.
 STEP = 2e-4
+# The second-order term is one of a Taylor series, and means nothing once it is this large.
+LARGEST_CHANGE = 2.5
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,13 @@ def satterthwaite(objective: LinearObjective, surface: Surface, inflation: float
     def information(x: Array) -> Array:
         return Precision(likelihood, objective.point(x)[0]).gram(design)
 
-    model = np.linalg.inv(information(x))
-    slopes = [(information(x - step) - information(x + step)) / (2 * size) for step, size in _steps(surface)]
+    centre, steps = information(x), list(_steps(surface))
+    model = np.linalg.inv(centre)
+    if steps:
+        # So short a step changes nothing but the rounding errors, which the differences magnify.
+        rounding = np.abs(model @ (information(x + 1e-7 * sum(step for step, _ in steps)) - centre)).max()
+        require_regular(model, rounding / min(size for _, size in steps))
+    slopes = [(information(x - step) - information(x + step)) / (2 * size) for step, size in steps]
     stacked = model @ np.reshape(slopes, (len(slopes), *model.shape)) @ model
     return SatterthwaiteTests(likelihood.regression.transform, model * inflation, model, stacked)
 
@@ -98,6 +105,7 @@ def kenward_roger(objective: LinearObjective, surface: Surface, scale: Callable[
     model, solved = np.linalg.inv(precision.gram(design)), precision.solve(design)
     covariance = Covariance(likelihood, objective.correlation, solved)
     steps, centre = list(_steps(surface)), covariance.of_residuals(point)
+    require_regular(model, np.abs(centre + covariance.of_effects(point) - design).max())
     first, first_of_residuals = np.empty((2, len(steps), *model.shape))
     bias, second = np.zeros(model.shape), np.zeros(solved.shape)
     for index, (step, size) in enumerate(steps):
@@ -111,14 +119,17 @@ def kenward_roger(objective: LinearObjective, surface: Surface, scale: Callable[
         bias += precision.gram(slope) - first[index] @ model @ first[index]
         if scale is not None:
             second += (up + down - 2 * centre) / size**2
-    if scale is not None and steps:
-        bias -= (second @ solved.T + np.tensordot(_bend(scale, x, steps), first_of_residuals, 1)) / 4
     adjusted = model + model @ (bias + bias.T) @ model
-    if not (np.isfinite(adjusted).all() and np.linalg.eigvalsh(adjusted)[0] > 0):
-        raise DataError(
-            "The covariance parameters are too poorly determined for Kenward and Roger's second-order term, which "
-            'makes a variance negative. Use "kenward-roger-linear".'
-        )
+    if scale is not None and steps:
+        curvature = second @ solved.T + np.tensordot(_bend(scale, x, steps), first_of_residuals, 1)
+        change = -model @ (curvature + curvature.T) @ model / 4
+        ratios = 1 + np.linalg.eigvals(np.linalg.solve(adjusted, change)).real
+        if not 1 / LARGEST_CHANGE < ratios.min() <= ratios.max() < LARGEST_CHANGE:
+            raise DataError(
+                "The covariance parameters are too poorly determined for Kenward and Roger's second-order term, which "
+                f'would change a variance more than {LARGEST_CHANGE:g}-fold. Use "kenward-roger-linear".'
+            )
+        adjusted += change
     return KenwardRogerTests(likelihood.regression.transform, adjusted, model, model @ first @ model)
 
 

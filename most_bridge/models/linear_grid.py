@@ -13,7 +13,6 @@ from most_bridge.formula import Design, Factor, Frame, parse_expression
 from most_bridge.formula.columns import to_pandas_values
 from most_bridge.formula.factor import label, list_levels
 from most_bridge.formula.terms import Terms
-from most_bridge.structures.base import numbers
 
 MOST_MEANS = 20_000
 MOST_GRID_CELLS = 5e7
@@ -65,7 +64,7 @@ class ReferenceGrid:
                 first = first[[level_position(each, factor.levels, name) for each in _listed(given, name)]]
             return column.with_codes(column.codes[first]) if isinstance(column, Factor) else column[first]
         if given is not None:
-            return np.array(numbers(_listed(given, name), f"at[{name!r}]"))
+            return Frame({name: _listed(given, name)}).numeric(name)
         values = self.frame.numeric(name)
         ends = np.array([values.min(), values.max()])
         return ends if ends[0] < ends[1] and np.isin(values, ends).all() else np.array([values.mean()])

@@ -9,7 +9,7 @@ import numpy as np
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError, SpecError, require_choice
 from most_bridge.formula import Name
-from most_bridge.inference.hypotheses import CountedTests, Tests
+from most_bridge.inference.hypotheses import CountedTests, Tests, require_regular
 from most_bridge.inference.sandwich import POWERS, sandwich
 from most_bridge.inference.small_sample import kenward_roger, satterthwaite
 from most_bridge.likelihood.gaussian.marginal import Precision, by_batch, design_and_response
@@ -58,8 +58,7 @@ def with_inference(spec: LinearSpec, method: str, cluster: str | None) -> Linear
 
 
 def chosen_tests(fit: "CoefficientTests", method: str, cluster: str | None) -> Tests:
-    if not len(fit.params):
-        raise SpecError("The model has no coefficients to test.")
+    require_regular(fit.evaluation.covariance)
     if method in POWERS:
         return _robust(fit, method, _clusters(fit.problem, cluster))
     if method == "satterthwaite":
@@ -74,6 +73,7 @@ def chosen_tests(fit: "CoefficientTests", method: str, cluster: str | None) -> T
 def tests_of_means(fit: "CoefficientTests") -> Tests:
     """What emmeans does by default."""
     problem = fit.problem
+    require_regular(fit.evaluation.covariance)
     if not problem.random:
         return satterthwaite(fit.objective, fit.surface, fit._inflation)
     counts = np.where(problem.design.assign == 0, problem.arrangement.groupings[0].count - 1, fit.df)
@@ -106,6 +106,8 @@ def _robust(fit: "CoefficientTests", method: str, clusters: Grouping) -> Tests:
     likelihood, regression = fit.problem.by_row, fit.problem.regression
     cells = Precision(likelihood, fit._row_objective.point(fit.x)[0]).solve(design_and_response(likelihood)[:-1])
     solved, data = likelihood.layout.scatter(by_batch(likelihood, cells), fit.nobs), regression.standard.copy()
+    model = fit.evaluation.covariance * fit.evaluation.variance
+    require_regular(model, np.abs(data[:-1] @ solved.T @ model - np.eye(len(model))).max())
     data[-1] -= fit.evaluation.coefficients @ data[:-1]
     return sandwich(
         method, regression.transform, data, solved, clusters.codes, lambda at: f"{clusters.name} {clusters.label(at)}"
@@ -127,10 +129,12 @@ def _second_order_scale(fit: "CoefficientTests") -> Callable[[Array], Array]:
     """The parameters of the residuals' covariance in which Kenward and Roger's second derivatives are taken.
 
     They are mmrm's for the structures that it has. Otherwise they are on the scales of their intervals, except that
-    with random effects or no correlation the variances are themselves parameters, which keeps classical tests exact.
+    with random effects or no correlation, one variance or one for each stratum are themselves the parameters, which
+    keeps classical tests exact.
     """
     problem, objective, correlation = fit.problem, fit.objective, fit.problem.correlation
-    as_variances = bool(problem.random) or correlation is None
+    estimated = [type(part.function) for part in problem.variance if part.names]
+    as_variances = (bool(problem.random) or correlation is None) and estimated in ([], [varIdent])
     parts = list(zip(problem.variance, objective.variance_spans))
     strata, structure = visit_strata(problem), problem.spec.correlation
 
@@ -147,8 +151,7 @@ def _second_order_scale(fit: "CoefficientTests") -> Callable[[Array], Array]:
         values = [sigma**2 if as_variances else np.log(sigma)]
         for part, span in parts:
             natural = part.natural(x[span])
-            is_variance = as_variances and isinstance(part.function, varIdent)
-            values += [(sigma * at) ** 2 if is_variance else link(at) for link, at in zip(part.links, natural)]
+            values += [(sigma * at) ** 2 if as_variances else link(at) for link, at in zip(part.links, natural)]
         if correlation is not None:
             natural = correlation.natural(x[objective.correlation_span])
             values += [link(at) for link, at in zip(correlation.links, natural)]

@@ -139,8 +139,10 @@ class Prediction:
         before = old[..., :1] <= new[:, None, :1]
         pairs = correlation.pairs(np.where(before, old, new[:, None]), np.where(before, new[:, None], old))
         found = correlation.evaluate(self.point.correlation, pairs)
-        if correlation.schedule.levels is not None:
-            found = np.where(old[..., 0] == new, 1.0, found)
+        structure = self.fit.problem.spec.correlation
+        if not (getattr(structure, "allows_ties", False) or getattr(structure, "nugget", False)):
+            # Such a structure has one residual for each time.
+            found = np.where((old == new[:, None]).all(axis=2), 1.0, found)
         return found if batch.live is None else np.where(batch.live.T[blocks] > 0, found, 0.0)
 
     def mean_variance(self) -> Array:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import SpecError, require_choice
-from most_bridge.inference.hypotheses import CountedTests, Tests, combinations, require_one_df, t_table
+from most_bridge.inference.hypotheses import CountedTests, Tests, combinations, require_one_df, require_regular, t_table
 from most_bridge.inference.surface import Surface
 from most_bridge.likelihood.gaussian.engine import Evaluation
 from most_bridge.models.fit import check_level
@@ -134,8 +134,9 @@ class CoefficientTests(RowResults):
 
     def _sequential_rows(self) -> Array:
         """Uncorrelated combinations: each coefficient as it would be estimated without those after it."""
-        root = np.linalg.cholesky(np.linalg.inv(self.evaluation.covariance)).T
-        rows = np.triu(root @ np.linalg.inv(self.problem.regression.transform))
+        require_regular(self.evaluation.covariance)
+        root = np.linalg.cholesky(self.evaluation.covariance[::-1, ::-1])[::-1, ::-1]
+        rows = np.triu(np.linalg.inv(self.problem.regression.transform @ root))
         return rows / rows.diagonal()[:, None]
 
     def _term_columns(self, terms: Any) -> dict[str, Indices]:

@@ -14,6 +14,7 @@ from most_bridge.inference.multiplicity import adjusted
 from most_bridge.models.linear_inference import METHODS
 from validation.catalogue.designs import orthodont, shuffled
 from validation.catalogue.trials import FORMULA, MODELS, trial
+from validation.random_designs import random_model
 
 
 @functools.cache
@@ -24,6 +25,11 @@ def growth():
 @functools.cache
 def unstructured():
     return mb.gls(FORMULA, trial(), **MODELS["us"])
+
+
+@functools.cache
+def awkward(seed):
+    return random_model(seed).fit()
 
 
 def first_visit():
@@ -209,6 +215,7 @@ def test_nothing_is_dense_in_the_rows(long_series):
         (lambda fit: fit.inference("empirical", cluster="Sex").anova(L=[[1, 0, 0, np.nan]]), "finite weight"),
         (lambda fit: fit.anova(terms=["age", "Sex"]), "25 and 79"),
         (lambda fit: fit.contrast([1, 0, 1, 0]), "25 and 79"),
+        (lambda fit: fit.update(". ~ 0").anova(), "no coefficients"),
         (lambda fit: fit.anova(terms="Age"), "age:Sex"),
         (lambda fit: fit.anova(L=[1, 0]), "each of"),
         (lambda fit: fit.contrast({"Age": 1}), "'Age'"),
@@ -216,7 +223,7 @@ def test_nothing_is_dense_in_the_rows(long_series):
         (lambda fit: fit.contrast({"age": 1}, null="a"), "null"),
         (lambda fit: fit.emmeans("sex"), "'Sex'"),
         (lambda fit: fit.emmeans("Sex", at={"Sex": "Boy"}), "no level 'Boy'"),
-        (lambda fit: fit.emmeans("Sex", at={"age": np.inf}), "finite"),
+        (lambda fit: fit.emmeans("Sex", at={"age": np.inf}), "infinite"),
         (lambda fit: fit.emmeans("age").contrast(), "only one mean"),
         (lambda fit: fit.emmeans("Sex").contrast("trt.vs.ctrl", ref="Boy"), "no level"),
         (lambda fit: fit.emmeans("age", at={"age": range(30_000)}), "limit"),
@@ -262,3 +269,23 @@ def test_plots_show_the_fit():
         own.get_ydata(), fit.predict({"age": own.get_xdata(), "Sex": ["Female"] * 60, "Subject": ["F03"] * 60})
     )
     assert figure._repr_png_().startswith(b"\x89PNG") and len(unstructured().plot("subjects").axes) == 12
+
+
+def test_awkward_models_give_numbers_or_a_reason():
+    answered = 0
+    for seed in [*range(20), 106, 269, 324, 477]:
+        for method in ("satterthwaite", "kenward-roger-linear", "bias-reduced"):
+            try:
+                fit = awkward(seed).inference(method)
+                table = fit.contrast(np.eye(len(fit.params)))
+            except mb.MostBridgeError:
+                continue
+            assert np.isfinite(table).all(axis=None) and table["df"].min() > 0.5, (seed, method)
+            answered += 1
+    assert answered > 40
+
+
+def test_the_second_order_term_ignores_the_unit_of_a_variance_covariate():
+    arguments = {"random": "~ 1 | Subject", "weights": mb.varPower(form="~ x")}
+    fits = [mb.lme("distance ~ age", orthodont().eval(f"x = age * {unit}"), **arguments) for unit in (1, 1e6)]
+    np.testing.assert_allclose(*(fit.inference("kenward-roger").bse for fit in fits), rtol=1e-5)
