@@ -1,6 +1,5 @@
 """The outcome of a comparison with R."""
 
-import html
 import math
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from most_bridge import notebook
 from most_bridge.harness.record import Estimate, Record, Reference, label
 
 LAYERS = ("rows", "design matrix", "likelihood", "optimum", "intervals")
@@ -25,6 +25,11 @@ class Verdict(StrEnum):
     @property
     def ok(self) -> bool:
         return self not in (Verdict.MISMATCH, Verdict.UNSUPPORTED)
+
+    @property
+    def tone(self) -> str:
+        """How it is coloured: "good", "noted" for a pass with a reservation, or "bad"."""
+        return "good" if self is Verdict.MATCH else "noted" if self.ok else "bad"
 
 
 class Comparison(NamedTuple):
@@ -135,8 +140,12 @@ class Check:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        head = f"<p><b>{self.verdict}</b>: {html.escape(self.reason)}</p><p><code>{html.escape(self.model)}</code></p>"
-        return head + self._grid().to_html() + "".join(f"<p>{html.escape(line)}</p>" for line in self._remarks())
+        return notebook.block(
+            notebook.verdict(self.verdict, self.verdict.tone, self.reason),
+            notebook.code(self.model) if self.model else "",
+            notebook.table(self._grid()),
+            notebook.listed("", self._remarks()),
+        )
 
     def _grid(self) -> pd.DataFrame:
         def number(value: float | None, digits: int = 6) -> str:

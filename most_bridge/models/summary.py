@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from most_bridge import notebook
+
 if TYPE_CHECKING:
     from most_bridge.models.fit import Fit
 
@@ -51,13 +53,15 @@ class Summary:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        parts = [f"<h4>{html.escape(self.title)}</h4><p>"]
-        parts += [f"<b>{html.escape(name)}:</b> {html.escape(value)}<br>" for name, value in self.facts.items()]
-        parts.append("</p>")
-        for heading, table in self.tables.items():
-            parts += [f"<h5>{html.escape(heading)}</h5>", table.to_html(max_rows=MOST_ROWS, border=0)]
-        parts += ["<ul>", *(f"<li>{html.escape(note)}</li>" for note in self.notes), "</ul>"]
-        return "".join(parts)
+        facts = {name: value.replace("   ", ", ") for name, value in self.facts.items() if name != "Call"}
+        lines = "<br>".join(f"{html.escape(name)}: {html.escape(value)}" for name, value in facts.items())
+        return notebook.block(
+            notebook.heading(self.title),
+            notebook.code(self.facts["Call"]),
+            f"<p>{lines}</p>",
+            notebook.listed("Notes", self.notes),
+            *(notebook.heading(heading) + notebook.table(table) for heading, table in self.tables.items()),
+        )
 
 
 def _numbers(values: pd.Series, pattern: str = "{:.6g}") -> pd.Series:

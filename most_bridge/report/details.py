@@ -16,7 +16,7 @@ from most_bridge.formula.factor import label
 from most_bridge.report.privacy import MOST_INTERCEPTS, has_many_intercepts
 
 REPLICATES, SEED = 200, 1
-MOST_TIMES = 6
+MOST_TIMES = 8
 MOST_STATES_ACROSS = 6
 
 
@@ -61,7 +61,7 @@ class Details:
             width, height = figure.get_size_inches()
             wide = width > 6.5
             # So that every figure's lettering comes out at about one size.
-            scale = min(1.0, (9.5 if wide else 4.6) / width) if len(figure.axes) < 4 else 1.0
+            scale = min(1.0, (9.5 if wide else 5.0) / width) if len(figure.axes) < 4 else 1.0
             figure.set_size_inches(width * scale, height * scale)
             figure.savefig(image, format="svg", dpi=200, metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
             source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
@@ -91,13 +91,13 @@ def _add_plots(details: Details, fit: Any) -> None:
         if fit.spec.correlation is not None or fit.spec.random is not None:
             caption = "The points should follow the fitted line."
             details.draw(details.plots, "Variogram of the residuals", caption, lambda: fit.plot("variogram"))
-        caption = "The points should follow the line through the quartiles."
+        caption = "The points should follow the line."
         details.draw(details.plots, "Normal quantiles of the residuals", caption, lambda: _quantiles(fit))
     elif fit.spec.model == "most" and fit.spec.loading != "none":
         caption = "The size of the subject's random effect over time, with its 95% band."
         details.draw(details.plots, "Loading", caption, fit.plot_loading)
         if fit.spec.loading == "decay":
-            caption = "Values above the dashed line are in the 95% profile interval."
+            caption = "The 95% interval lies above the dashed line."
             details.draw(details.plots, "Profile likelihood of rho", caption, fit.plot_rho_profile)
 
 
@@ -135,7 +135,7 @@ def _add_occupancy(details: Details, fit: Any, by: str | None, table: pd.DataFra
 
 def _grids(table: pd.DataFrame) -> list[Grid]:
     times = np.unique(table["time"])
-    table = table[table["time"].isin(times[np.linspace(len(times) - 1, 0, MOST_TIMES).round().astype(int)])]
+    table = table[table["time"].isin(times[:: len(times) // -MOST_TIMES])]
     stubs = [name for name in table if name not in ("time", "state", "estimate", "se", "lower", "upper", "p_value")]
     stubs, states, grids = [*stubs, "time"], list(dict.fromkeys(table["state"])), []
     for first in range(0, len(states), MOST_STATES_ACROSS):

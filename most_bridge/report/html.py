@@ -1,5 +1,6 @@
 """One self-contained HTML file that records some fits and how they compare with R."""
 
+import ast
 import hashlib
 import json
 import os
@@ -29,6 +30,7 @@ from most_bridge.report.details import Details, details_of, has_details
 from most_bridge.report.privacy import MASK, Mask, identifier_columns
 
 FORMAT = 1
+CALL_WIDTH = 45
 MOST_ENTRIES = 20_000
 # Figures take about 0.3 s a model, and a diagnosis 200 simulations of the study.
 MOST_DETAILED_MODELS, MOST_DETAILED_ROWS = 3, 20_000
@@ -217,7 +219,7 @@ def _section(entry: Entry, mask: Mask, details: bool | None, few: bool) -> Secti
     fit, check = entry.fit, entry.check
     mask = mask if fit is None else Mask(fit)
     if check is not None:
-        section = Section(entry, mask, check.verdict, mask.message(check.reason), mask(check.model))
+        section = Section(entry, mask, check.verdict, mask.message(check.reason), mask(_laid_out(check.model)))
         section.layers = tables.layer_rows(check)
     else:
         verdict = entry.verdict or (UNCHECKED if fit.converged else NOT_CONVERGED)
@@ -229,7 +231,7 @@ def _section(entry: Entry, mask: Mask, details: bool | None, few: bool) -> Secti
     if fit is None:
         section.left_out += ["The R call, figures and the data's hash, which need the fit."] * (check is not None)
         return section
-    section.python_call, section.hashes = mask(model_text(fit)), column_hashes(fit)
+    section.python_call, section.hashes = mask(_laid_out(model_text(fit))), column_hashes(fit)
     section.facts = {"Model": fit.title, "Rows used": f"{fit.nobs:,}", **fit._facts}
     try:
         section.r_call = section.r_call or mask(r_model_call(fit))
@@ -248,10 +250,20 @@ def _section(entry: Entry, mask: Mask, details: bool | None, few: bool) -> Secti
     return section
 
 
+def _laid_out(source: str) -> str:
+    """One argument to a line, as the R call beside it has."""
+    try:
+        call = ast.parse(source, mode="eval").body
+    except SyntaxError:  # It holds one of the caller's functions.
+        return source
+    if len(source) <= CALL_WIDTH or not isinstance(call, ast.Call):
+        return source
+    arguments = "".join(f"  {ast.unparse(argument)},\n" for argument in (*call.args, *call.keywords))
+    return f"{ast.unparse(call.func)}(\n{arguments})"
+
+
 def _tone(verdict: str) -> str:
-    if verdict in (Verdict.MISMATCH, Verdict.UNSUPPORTED, NOT_CONVERGED):
-        return "bad"
-    return "good" if verdict == Verdict.MATCH else "plain" if verdict == UNCHECKED else "noted"
+    return {UNCHECKED: "plain", NOT_CONVERGED: "bad"}.get(verdict) or Verdict(verdict).tone
 
 
 def _headline(counts: Counter[str], error: str | None) -> tuple[str, str]:
@@ -268,7 +280,7 @@ def _headline(counts: Counter[str], error: str | None) -> tuple[str, str]:
     if not total:
         tone, text = "bad", "No model was fitted."
     elif failed:
-        tone, text = "bad", f"{some(failed)} not confirmed by R."
+        tone, text = "bad", f"{some(failed + unchecked)} not confirmed by R."
     elif unchecked:
         tone, text = "plain", f"{some(unchecked)} not checked against R."
     else:

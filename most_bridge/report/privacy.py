@@ -12,8 +12,11 @@ from most_bridge.structures.base import Structure
 MASK = "•••"
 # With more intercepts than this, their names would list the outcome's values.
 MOST_INTERCEPTS = 20
+INTERCEPT = "y>="
 
-_is_named_like_an_id = re.compile(r"(?i)(.*[._])?(id|subj|subject|u?subjid|patient|patid|participant)").fullmatch
+_ID_NAMES = r"(?:\w+[._])?(?:id|subj|subject|u?subjid|patient|patid|participant)"
+_VALUES = r"""(?:c\([^)]*\)|"[^"]*"|'[^']*'|\d[\d.:L]*)"""
+_is_named_like_an_id = re.compile(_ID_NAMES, re.IGNORECASE).fullmatch
 _is_number = re.compile(r"[-+\d.e]+").fullmatch
 _continues = re.compile(r"\w|\.\d").match
 # The errors that name a subject, for a model that has no fit to read the identifiers from.
@@ -31,26 +34,24 @@ class Mask:
 
     def __init__(self, *fits: Any) -> None:
         self.labels: set[str] = set()
-        columns, by_subject, outcomes = {"subject", "Subject"}, False, set()
+        columns, by_subject = {"subject", "Subject"}, False
         for fit in fits:
             found = identifier_columns(fit)
             columns.update(found)
             self.labels.update(label for column in found.values() for label in column.levels if label)
             by_subject |= any(name in found for name in _groups(getattr(fit.spec, "weights", None)))
-            if has_many_intercepts(fit):
-                outcomes.add(fit.outcome.name)
         self.lengths = sorted(set(map(len, self.labels)), reverse=True)
         names = "|".join(map(re.escape, sorted(columns, key=len, reverse=True)))
         # The parameters of a variance function are named by their strata alone.
-        strata = r"|[:,] (?:[A-Z]\.)?|\[" * by_subject
-        self.cue = re.compile(rf"""(?<!\w)(?:{names})[`)]*(?: [=!]= | )?|['"]{strata}""")
-        self.listed = re.compile(rf"(?<!\w)((?:{names})`? %in% c\()[^)]*")
-        self.thresholds = [re.compile(rf"({re.escape(name)}>=)[^\s,;:]*[^\s,;:.]") for name in sorted(outcomes)]
+        strata = r"|\[|(?:variance: |(?:[:,]|values of) (?=\S+(?:,|\.$| fit )))(?:[A-Z]\.)?" * by_subject
+        self.cue = re.compile(rf"""(?<!\w)(?:{names})[`)]* ?|(?<!\w)['"](?=[^'"~]+['"]){strata}""")
+        self.chosen = re.compile(rf"(?<!\w)((?:{names}|(?i:{_ID_NAMES}))`? (?:[=!]=|%in%) ){_VALUES}")
+        self.hides_outcomes = any(map(has_many_intercepts, fits))
 
     def __call__(self, text: object) -> str:
-        text = self.listed.sub(rf"\1{MASK}", str(text))
-        for threshold in self.thresholds:
-            text = threshold.sub(rf"\1{MASK}", text)
+        text = self.chosen.sub(rf"\1{MASK}", str(text))
+        if self.hides_outcomes:
+            text = re.sub(rf"\b{INTERCEPT}[^\s,;:]*[^\s,;:.]", INTERCEPT + MASK, text)
         if not self.labels:
             return text
         cued = {cue.end() for cue in self.cue.finditer(text)}

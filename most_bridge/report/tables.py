@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from most_bridge.harness.check import LAYERS, Check, Comparison
 from most_bridge.harness.record import Estimate, Key, label
 from most_bridge.models.summary import HEADINGS
-from most_bridge.report.privacy import MOST_INTERCEPTS, Mask, has_many_intercepts
+from most_bridge.report.privacy import INTERCEPT, MOST_INTERCEPTS, Mask, has_many_intercepts
 
 MOST_ROWS = 150
 MOST_FAILURES = 20
@@ -61,7 +61,7 @@ def estimate_rows(fit: Any, check: Check | None, mask: Mask) -> tuple[dict[str, 
 
     keys, left_out = list(ours | exact), []
     if fit is not None and has_many_intercepts(fit):
-        keys = [key for key in keys if not key[1].startswith(f"{fit.outcome.name}>=")]
+        keys = [key for key in keys if not key[1].startswith(INTERCEPT)]
         left_out.append(f"The intercepts: there are over {MOST_INTERCEPTS}, and their names list the outcome's values.")
     failures = [] if check is None else [_parameter(failure) for failure in check.failures]
     differing, groups, counts = set(failures), defaultdict(list), defaultdict[str, int](int)

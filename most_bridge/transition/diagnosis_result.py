@@ -1,6 +1,5 @@
 """The result of a diagnosis, as numbers, text, HTML and plots."""
 
-import html
 import textwrap
 from collections import Counter
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from most_bridge import notebook
 from most_bridge.errors import require_choice
 
 PLOTS = ("all", "variogram", "correlations", "statistics")
@@ -92,9 +92,12 @@ class Diagnosis:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        parts = [f"<h4>{html.escape(self.verdict)}</h4><p>{'<br>'.join(map(html.escape, self._facts()))}</p>"]
-        parts.append(self._shown().to_html(border=0))
-        for heading, tag, items in (("Advice", "ol", self.advice), ("Notes", "ul", self._remarks())):
-            listed = "".join(f"<li>{html.escape(item)}</li>" for item in items)
-            parts += [f"<h5>{heading}</h5><{tag}>{listed}</{tag}>"] if items else []
-        return "".join(parts)
+        word, _, finding = self.verdict.partition(": ")
+        call, size = self._facts()
+        return notebook.block(
+            notebook.verdict(word, "good" if self.adequate else "bad", finding),
+            notebook.code(call),
+            notebook.listed("Advice", self.advice, "ol"),
+            notebook.table(self._shown()),
+            notebook.listed("", [size, *self._remarks()]),
+        )
