@@ -35,6 +35,9 @@ def test_every_linear_fit_is_captured_once(migrated):
     }
     assert not migration.ok
     assert "resid(.)" in by_name(migration)["residual"].reason
+    assert all(
+        each.verdict.replace("_", " ") in each._repr_html_().replace("_", " ").lower() for each in migration.fits
+    )
     assert any("nonesuch" in note for note in migration.notes)
     assert any("simulate.lme()" in note for note in migration.notes)
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from most_bridge import notebook
 from most_bridge.bridge.families import adapter
 from most_bridge.errors import MostBridgeError, RUnavailableError, SpecError
 from most_bridge.harness.check import Check, Verdict
@@ -41,11 +42,16 @@ class MigratedFit:
         return self.ok
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("_") and name.endswith("_"):
             raise AttributeError(name)
         if self.fit is None:
             raise AttributeError(f"There is no native fit, so no {name}. {self.reason}")
         return getattr(self.check if name == "table" else self.fit, name)
+
+    def _repr_html_(self) -> str:
+        if self.check is not None:
+            return notebook.block(notebook.code(self.call), self.check._repr_html_())
+        return notebook.block(notebook.code(self.call), notebook.verdict(self.verdict, self.verdict.tone, self.reason))
 
     def __repr__(self) -> str:
         return f"{self.call}\n{self.verdict}: {self.reason}" if self.check is None else f"{self.call}\n{self.check}"
