@@ -9,16 +9,16 @@ import json
 import math
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from most_bridge.bridge.columns import used_frame
 from most_bridge.errors import MostBridgeError
-from most_bridge.files import write_atomically
+from most_bridge.files import as_path, write_atomically
 from most_bridge.formula import Factor
 from most_bridge.harness.check import Check
+from most_bridge.harness.ranked_names import ranked_names, renamed
 from most_bridge.harness.record import Estimate, Record, Reference, key_of, label
 from most_bridge.harness.validation import ask_r, judge, model_text
 
@@ -51,7 +51,7 @@ class Golden:
 
     @classmethod
     def of(cls, fit: Any, reference: Reference) -> "Golden":
-        stored = dataclasses.replace(reference, at_ours=None, slope=None)
+        stored = dataclasses.replace(renamed(reference, ranked_names(fit)), at_ours=None, slope=None)
         return cls(model_text(fit), column_hashes(fit), stored)
 
     def write(self, path: FilePath) -> None:
@@ -73,8 +73,9 @@ class Golden:
 
     @classmethod
     def read(cls, path: FilePath) -> "Golden":
+        path = as_path(path)
         try:
-            content = json.loads(Path(path).read_bytes())
+            content = json.loads(path.read_bytes())
             if content["format"] != FORMAT:
                 raise ValueError("it is another kind of file")
             if content["version"] != VERSION:
@@ -107,7 +108,8 @@ class Golden:
         if changed := [column for column in data | self.data if data.get(column) != self.data.get(column)]:
             columns = ", ".join(map(repr, changed))
             raise GoldenChangedError(f"The data have changed since {name} was recorded, in {columns}. {advice}")
-        return dataclasses.replace(judge(fit, self.reference), stored=True)
+        reference = renamed(self.reference, {rank: name for name, rank in ranked_names(fit).items()})
+        return dataclasses.replace(judge(fit, reference), stored=True)
 
 
 def record_golden(fit: Any, path: FilePath, *, timeout: float | None = None) -> Check:

@@ -108,3 +108,13 @@ def test_regenerating_cannot_put_native_numbers_in_a_golden(flag, tmp_path):
     assert "mismatch" in result.stdout
     assert result.returncode == 1
     assert golden.read_bytes() == before
+
+
+@pytest.mark.needs_r
+def test_a_golden_does_not_list_a_continuous_outcome(tmp_path):
+    table = mb.datasets.load("Milk")[:60]
+    fit = mb.orm("protein ~ Time", table)
+    mb.record_golden(fit, tmp_path / "milk.json")
+    text = (tmp_path / "milk.json").read_text()
+    assert [name for name in fit.params.index if name in text] == ["Time"]
+    assert mb.check_golden(fit, tmp_path / "milk.json").verdict == "match"
