@@ -12,20 +12,11 @@ FORECASTS = ("known subject", "known subject, serial", "new subject")
 
 
 def last_visit_effect(generator):
-    table = correlated_study(generator, 30, floor_exp(0.3, -1.0, 0.0), visits=(3, 4))
+    table = correlated_study(generator, 30, floor_exp(0.3, -1.0, 0.0), visits=(4, 4)).query("time < 3 or id <= 15")
     structures = {"correlation": mb.corSymm(form="~ time | id"), "weights": mb.varIdent(form="~ 1 | time")}
     fit = mb.gls("y ~ factor(time) * tx", table, **structures)
     effect = {"txtreated": 1, "factor(time)3:txtreated": 1}
-    return pd.concat([as_advised(fit, method).contrast({method: effect}) for method in METHODS])
-
-
-def as_advised(fit, method):
-    try:
-        return fit.inference(method)
-    except mb.DataError:
-        if method != "kenward-roger":
-            raise
-        return fit.inference("kenward-roger-linear")
+    return pd.concat([fit.inference(method).contrast({method: effect}) for method in METHODS])
 
 
 def forecast_errors(generator):
@@ -45,7 +36,7 @@ STUDIES = [
     Study(
         "treatment effect at the last visit, by method of inference",
         "30 subjects at 4 visits, half of whom miss the last, with an unstructured covariance. Only the linear "
-        "Kenward-Roger variant is held to its level here. It also stands in where the other variant is refused.",
+        "Kenward-Roger variant is held to its level here.",
         dict.fromkeys(METHODS, COEFFICIENTS["txtreated"] + 3 * COEFFICIENTS["time:txtreated"]),
         last_visit_effect,
         ("kenward-roger-linear",),
