@@ -75,7 +75,7 @@ def details_of(fit: Any, by: str | None, diagnosis: Any, occupancy: pd.DataFrame
         _add_plots(details, fit)
     if diagnosis is not None or (compute and fit.spec.model == "most"):
         with details.part("Diagnosis"):
-            _add_diagnosis(details, fit.diagnose(REPLICATES, seed=SEED, workers=1) if diagnosis is None else diagnosis)
+            _add_diagnosis(details, fit.diagnose(REPLICATES, seed=SEED) if diagnosis is None else diagnosis)
     if occupancy is not None or (compute and fit.spec.model == "most" and fit.spec.family != "gaussian"):
         with details.part("Occupancy"):
             _add_occupancy(details, fit, by, occupancy)

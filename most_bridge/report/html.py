@@ -219,22 +219,24 @@ def _section(entry: Entry, mask: Mask, details: bool | None, few: bool) -> Secti
     fit, check = entry.fit, entry.check
     mask = mask if fit is None else Mask(fit)
     if check is not None:
-        section = Section(entry, mask, check.verdict, mask.message(check.reason), mask(_laid_out(check.model)))
+        section = Section(
+            entry, mask, check.verdict, mask.message(check.reason), mask(_laid_out(check.model), is_call=True)
+        )
         section.layers = tables.layer_rows(check)
     else:
         verdict = entry.verdict or (UNCHECKED if fit.converged else NOT_CONVERGED)
         section = Section(entry, mask, verdict, mask.message(entry.reason) or MEANINGS[verdict])
     notes = [*(() if fit is None else fit.notes), *(() if check is None else check.notes)]
-    section.notes, section.r_call = list(map(mask, dict.fromkeys(notes))), mask(entry.r_call or "")
+    section.notes, section.r_call = list(map(mask, dict.fromkeys(notes))), mask(entry.r_call or "", is_call=True)
     if fit.converged if fit is not None else check is not None:
         section.estimates, section.left_out = tables.estimate_rows(fit, check, mask)
     if fit is None:
         section.left_out += ["The R call, figures and the data's hash, which need the fit."] * (check is not None)
         return section
-    section.python_call, section.hashes = mask(_laid_out(model_text(fit))), column_hashes(fit)
+    section.python_call, section.hashes = mask(_laid_out(model_text(fit)), is_call=True), column_hashes(fit)
     section.facts = {"Model": fit.title, "Rows used": f"{fit.nobs:,}", **fit._facts}
     try:
-        section.r_call = section.r_call or mask(r_model_call(fit))
+        section.r_call = section.r_call or mask(r_model_call(fit), is_call=True)
     except MostBridgeError as error:
         section.left_out.append(f"The R call. {mask.message(error)}")
     if fit.converged and has_details(fit):
@@ -286,7 +288,7 @@ def _headline(counts: Counter[str], error: str | None) -> tuple[str, str]:
     else:
         tone, text = "good", f"{some(total)} confirmed by R."
     if error is not None:
-        return "bad", f"The script stopped before its end. {text.replace('All ', 'Its first ')}"
+        return "bad", f"The script stopped before its end. Up to there, {text[0].lower()}{text[1:]}"
     return tone, text
 
 

@@ -44,17 +44,19 @@ class Mask:
         names = "|".join(map(re.escape, sorted(columns, key=len, reverse=True)))
         # The parameters of a variance function are named by their strata alone.
         strata = r"|\[|(?:variance: |(?:[:,]|values of) (?=\S+(?:,|\.$| fit )))(?:[A-Z]\.)?" * by_subject
-        self.cue = re.compile(rf"""(?<!\w)(?:{names})[`)]* ?|(?<!\w)['"](?=[^'"~]+['"]){strata}""")
+        cue, quote = rf"(?<!\w)(?:{names})[`)]* ?{strata}", r"""|(?<!\w)['"](?=[^'"~]+['"])"""
+        # In a call, a quoted 5 is a state or a level, unless the strata are subjects.
+        self.cue, self.cue_in_calls = re.compile(cue + quote), re.compile(cue + quote * by_subject)
         self.chosen = re.compile(rf"(?<!\w)((?:{names}|(?i:{_ID_NAMES}))`? (?:[=!]=|%in%) ){_VALUES}")
         self.hides_outcomes = any(map(has_many_intercepts, fits))
 
-    def __call__(self, text: object) -> str:
+    def __call__(self, text: object, is_call: bool = False) -> str:
         text = self.chosen.sub(rf"\1{MASK}", str(text))
         if self.hides_outcomes:
             text = re.sub(rf"\b{INTERCEPT}[^\s,;:]*[^\s,;:.]", INTERCEPT + MASK, text)
         if not self.labels:
             return text
-        cued = {cue.end() for cue in self.cue.finditer(text)}
+        cued = {cue.end() for cue in (self.cue_in_calls if is_call else self.cue).finditer(text)}
         words = {word.start() for word in re.finditer(r"(?<!\w)(?<!\d\.)\S", text)}
         parts, done = [], 0
         for start in sorted(cued | words):

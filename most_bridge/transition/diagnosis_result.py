@@ -95,7 +95,7 @@ class Diagnosis:
         word, _, finding = self.verdict.partition(": ")
         call, size = self._facts()
         return notebook.block(
-            notebook.verdict(word, "good" if self.adequate else "bad", finding),
+            notebook.verdict(word, "good" if self.adequate else "bad", finding.capitalize()),
             notebook.code(call),
             notebook.listed("Advice", self.advice, "ol"),
             notebook.table(self._shown()),

@@ -31,6 +31,13 @@ def test_numbered_subjects_are_hidden_and_other_numbers_are_not(children):
         assert mask(text) == text
 
 
+def test_a_level_in_a_call_is_not_taken_for_a_subject(children):
+    mask = Mask(mb.lme("distance ~ age", children, random="~ 1 | number"))
+    assert (
+        mask('f(levels = "17", subset = number != 17)', is_call=True) == f'f(levels = "17", subset = number != {MASK})'
+    )
+
+
 def test_outlying_subjects_are_not_named(report):
     table = mb.datasets.load("BodyWeight").astype({"Rat": int})
     fit = mb.dynamics("weight ~ 1", table[(table["Rat"] != 13) | (table["Time"] < 9)], subject="Rat", time="Time")

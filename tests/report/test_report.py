@@ -53,6 +53,7 @@ def test_a_check_alone_says_what_it_lacks(report, checked):
 
 def test_an_unsupported_fit_fails_the_whole(report, checked):
     text = report([checked, UNSUPPORTED]).text
+    assert text.index("fm2") < text.index("Model 1")
     assert all(part in text for part in ("1 of 2 models is not confirmed", "It is not linear.", "nlme(y ~ f(x))"))
 
 
