@@ -18,6 +18,10 @@ def used_frame(fit: Any) -> Frame:
     arguments = {name: value for name, value in fit.spec.arguments().items() if name not in _NOT_COLUMNS}
     if "~" not in str(arguments.get("loading")):
         arguments.pop("loading", None)
+    arguments.pop("volatility", None)
+    # In a table of transitions, a window finds the times of the lags from the gaps.
+    if arguments.pop("memory", None) and "previous" in arguments:
+        arguments["memory"] = "gap"
     named = set(_names(list(arguments.values()), fit.frame))
     return fit.frame.select([name for name in fit.frame.names if name in named])
 

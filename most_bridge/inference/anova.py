@@ -68,7 +68,12 @@ def _require_comparable(small: Any, large: Any) -> None:
 
 
 def _in_table_order(fit: Any) -> np.ndarray:
-    return np.asarray(fit.exog)[np.argsort(fit.rows, kind="stable")]
+    # A window's columns depend on its estimate, so formulas are compared at one lag.
+    return np.asarray(fit.one_lag_exog if _remedies(fit) else fit.exog)[np.argsort(fit.rows, kind="stable")]
+
+
+def _remedies(fit: Any) -> set[str]:
+    return set(getattr(fit.spec, "remedies", ()))
 
 
 def _spans(large: np.ndarray, small: np.ndarray) -> bool:
@@ -83,6 +88,8 @@ def _nested(small: Any, large: Any) -> bool:
         return False
     if any(getattr(small.spec, name, None) != getattr(large.spec, name, None) for name in ("family", "link")):
         return False
+    if not _remedies(small) <= _remedies(large):
+        return False
     loadings = [getattr(fit.spec, "loading", "none") for fit in (small, large)]
     if loadings[0] != loadings[1] and "~" not in loadings[1] and loadings[1] not in _CONTAINS.get(loadings[0], ()):
         return False
@@ -93,25 +100,35 @@ def _nested(small: Any, large: Any) -> bool:
     return _spans(np.column_stack([np.ones(len(large.rows)), _in_table_order(large)]), _in_table_order(small))
 
 
+def _mixture(statistic: float, df: int) -> tuple[float, str]:
+    """The p-value where one of the `df` parameters is tested on its boundary."""
+    lower = float(chdtrc(df - 1, statistic)) if df > 1 else float(statistic < 1e-6)
+    return (lower + float(chdtrc(df, statistic))) / 2, f"50:50 mixture of chi2({df - 1}) and chi2({df})"
+
+
 def _test(small: Any, large: Any, replicates: int, seed: int, workers: int | None) -> tuple[float, float, str]:
     if not _nested(small, large):
         return np.nan, np.nan, "not nested: compare AIC"
     statistic, df = max(2 * (large.llf - small.llf), 0.0), large.n_parameters - small.n_parameters
+    added = _remedies(large) - _remedies(small)
     first, second = (getattr(fit.spec, "loading", None) for fit in (small, large))
     if (
         first == second
         or second in _REGULAR.get(first or "", ())
         or (first not in (None, "none") and "~" in (second or ""))
     ):
+        if added:
+            # With two parameters on their boundaries the weights depend on the information; these bound them all.
+            p_value, reference = _mixture(statistic, df)
+            return statistic, p_value, reference + ", conservative" * (len(added) > 1)
         boundary = first is None and len(large.random_params) > len(small.random_params)
         return (
             statistic,
             float(chdtrc(df, statistic)),
             f"chi2({df})" + (", conservative at a boundary" if boundary else ""),
         )
-    if first in (None, "none") and len(large.loading_params) == 1:
-        lower = float(chdtrc(df - 1, statistic)) if df > 1 else float(statistic < 1e-6)
-        return statistic, (lower + float(chdtrc(df, statistic))) / 2, f"50:50 mixture of chi2({df - 1}) and chi2({df})"
+    if first in (None, "none") and len(large.loading_params) == 1 and not added:
+        return statistic, *_mixture(statistic, df)
 
     from most_bridge.inference.replicates import run_replicates
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array
-from most_bridge.errors import ConvergenceError, MostBridgeError, SpecError
-from most_bridge.formula import Design, Factor, Formula, Frame, Name, parse_expression
-from most_bridge.inference.loading_search import loading_notes, search_loading, settle_loading
+from most_bridge.errors import ConvergenceError, SpecError
+from most_bridge.formula import Design, Formula
+from most_bridge.inference.loading_search import search_loading, settle_loading
 from most_bridge.inference.optimise import TOLERANCE, Box, Optimum, minimise
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
@@ -104,30 +104,6 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
         """For `decay`, the profile log-likelihood, to about 0.01, at the values of `rho` that the search visited."""
         return pd.DataFrame(dict(zip(("rho", "llf"), self._scan)))
 
-    def _slope_design(self, frame: Frame) -> Array:
-        """The derivative of each column of the design with respect to the lag."""
-        name = self.transitions.lag
-        if name not in self.design.columns:
-            return np.zeros((len(frame), len(self.design.names)))
-        lag = frame.column(name)
-        if isinstance(lag, Factor):
-            raise SpecError(f"{name} is not a number, so the model has no slope in it.")
-
-        def matrix(values: Array) -> Array:
-            return self.design.matrix(frame.assign({name: values}))
-
-        uses = [
-            each for factors in self.design.term_factors for each in factors if name in parse_expression(each).variables
-        ]
-        if all(isinstance(parse_expression(each), Name) for each in uses):  # Linear in the lag, so this is exact.
-            return matrix(np.ones(len(frame))) - matrix(np.zeros(len(frame)))
-        step = 1e-5 * (float(self.endog.std()) or 1.0)
-        return (matrix(lag + step) - matrix(lag - step)) / (2 * step)
-
-    def lag_slope(self, frame: Frame) -> Array:
-        """`phi` for each row of a table of transitions."""
-        return self._slope_design(frame) @ self.params.to_numpy()
-
     @cached_property
     def params(self) -> pd.Series:
         coefficients = self.objective.likelihood.regression.coefficients(self.evaluation.coefficients)
@@ -189,23 +165,3 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
         others = np.linalg.qr(tied.T, mode="complete").Q.T[len(tied) :]
         x = np.concatenate([tied @ standard, loading, [np.log(sigma / regression.scale)], others @ standard])
         return -float(self.objective.variant(held_rows=others)(x)[0])
-
-    @property
-    def _facts(self) -> dict[str, str]:
-        return {"Groups": f"{len(self.transitions.starts)} {self.spec.subject}"}
-
-    @property
-    def _model_notes(self) -> list[str]:
-        notes = list(self.transitions.notes)
-        if self.loading is not None:
-            notes += loading_notes(self.loading, self.optimum.x[self.objective.loading_span])
-        try:
-            explosive = np.abs(self.lag_slope(self.transitions.frame)) >= 1
-        except MostBridgeError:  # The lag enters as a factor, and has no slope.
-            return notes
-        if explosive.any():
-            time = self.transitions.time[explosive].min()
-            notes.append(
-                f"|phi| reaches 1 within follow-up, first at {self.spec.time} {time:.6g}: the process is unstable."
-            )
-        return notes

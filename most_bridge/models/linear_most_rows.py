@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array
-from most_bridge.errors import DataError, SpecError
-from most_bridge.formula import Design, Frame, Name
+from most_bridge.errors import DataError, MostBridgeError, SpecError
+from most_bridge.formula import Design, Factor, Frame, Name, parse_expression
+from most_bridge.inference.loading_search import loading_notes
 from most_bridge.models.fit import Fit
 from most_bridge.models.gaussian_shared import group_index, known_groups, residual_type
 from most_bridge.models.most import MostSpec
@@ -30,8 +31,29 @@ class LinearMostRows(Fit):
     loading_design: Design | None
     loading_x: Array  # the loading's working values, such that its weights are `sigma_u w` in the outcome's units
 
+    def _slope_design(self, frame: Frame) -> Array:
+        """The derivative of each column of the design with respect to the lag."""
+        name = self.transitions.lag
+        if name not in self.design.columns:
+            return np.zeros((len(frame), len(self.design.names)))
+        lag = frame.column(name)
+        if isinstance(lag, Factor):
+            raise SpecError(f"{name} is not a number, so the model has no slope in it.")
+
+        def matrix(values: Array) -> Array:
+            return self.design.matrix(frame.assign({name: values}))
+
+        uses = [
+            each for factors in self.design.term_factors for each in factors if name in parse_expression(each).variables
+        ]
+        if all(isinstance(parse_expression(each), Name) for each in uses):  # Linear in the lag, so this is exact.
+            return matrix(np.ones(len(frame))) - matrix(np.zeros(len(frame)))
+        step = 1e-5 * (float(self.endog.std()) or 1.0)
+        return (matrix(lag + step) - matrix(lag - step)) / (2 * step)
+
     def lag_slope(self, frame: Frame) -> Array:
-        raise NotImplementedError
+        """`phi` for each row of a table of transitions."""
+        return self._slope_design(frame) @ self.params.to_numpy()
 
     @cached_property
     def _population(self) -> Array:
@@ -63,9 +85,13 @@ class LinearMostRows(Fit):
     def fitted(self, level: int | None = None) -> pd.Series:
         return self._by_row(self._fitted(level), "fitted")
 
+    @property
+    def _residual_sd(self) -> Array | float:
+        return self.sigma
+
     def residuals(self, type: str = "response", level: int | None = None) -> pd.Series:
         """Raw ("response") or over sigma. The errors are independent, so "normalized" equals "pearson"."""
-        scale = 1.0 if residual_type(type) == "response" else self.sigma
+        scale = 1.0 if residual_type(type) == "response" else self._residual_sd
         return self._by_row((self.endog - self._fitted(level)) / scale, "residual")
 
     def ranef(self) -> pd.DataFrame:
@@ -115,3 +141,23 @@ class LinearMostRows(Fit):
         return loading.at(elapsed, self.lag_slope(frame) if self.spec.loading == "tied" else known).weights(
             self.loading_x
         )
+
+    @property
+    def _facts(self) -> dict[str, str]:
+        return {"Groups": f"{len(self.transitions.starts)} {self.spec.subject}"}
+
+    @property
+    def _model_notes(self) -> list[str]:
+        notes = list(self.transitions.notes)
+        if self.loading is not None:
+            notes += loading_notes(self.loading, self.loading_x)
+        try:
+            explosive = np.abs(self.lag_slope(self.transitions.frame)) >= 1
+        except MostBridgeError:  # The lag enters as a factor, and has no slope.
+            return notes
+        if explosive.any():
+            time = self.transitions.time[explosive].min()
+            notes.append(
+                f"|phi| reaches 1 within follow-up, first at {self.spec.time} {time:.6g}: the process is unstable."
+            )
+        return notes

@@ -32,6 +32,13 @@ class MostSpec(Spec):
     cluster: bool | str = True
     contrasts: Any = None
     functions: Mapping[str, Any] | None = None
+    memory: str = "lag"
+    volatility: str = "constant"
+
+    @property
+    def remedies(self) -> tuple[str, ...]:
+        """Which of `memory` and `volatility` add a parameter to the model."""
+        return tuple(name for name in ("memory", "volatility") if getattr(self, name) != getattr(MostSpec, name))
 
     @property
     def model(self) -> str:
@@ -39,6 +46,8 @@ class MostSpec(Spec):
 
     @property
     def reference(self) -> str:
+        if self.remedies:
+            return "remedies"
         return "linear_most" if self.family == "gaussian" else "ordinal"
 
     @property
@@ -74,6 +83,8 @@ def most(
     family: str = "logit",
     loading: str = "decay",
     absorbing: Any = (),
+    memory: str = "lag",
+    volatility: str = "constant",
     levels: Sequence[Any] | None = None,
     partial: str | None = None,
     constraint: Any = None,
@@ -91,10 +102,15 @@ def most(
     "none", "flat", "step", "decay", "tied" (Gaussian only), or a one-sided formula of known weights.
     A subject's rows end at a state in `absorbing`.
 
+    `memory="window"` replaces the lag by a weighted mean of all earlier states, and reports `kappa`.
+    `volatility="subject"` gives each subject its own residual scale, and reports `sigma_v`.
+
     For an ordinal outcome, `levels`, `partial`, `constraint` and `weights` are as in `orm`. With `loading="none"` its
     standard errors are clustered by subject, unless `cluster` is False or names another column.
     """
     require_choice("family", family, FAMILIES)
+    require_choice("memory", memory, ("lag", "window"))
+    require_choice("volatility", volatility, ("constant", "subject"))
     if isinstance(loading, str) and "~" in loading:
         loading = one_sided(loading, "loading", "~ 0 + w").text
     else:
@@ -111,11 +127,12 @@ def most(
     if family == "gaussian" and given:
         raise SpecError(f'{given[0]} applies to an ordinal outcome, not to family="gaussian".')
     text = model_formula(formula).text
-    spec = MostSpec(
-        text, subject, time, previous, family, loading, states, contrasts=contrasts, functions=functions, **ordinal
-    )
+    others = {"contrasts": contrasts, "functions": functions, "memory": memory, "volatility": volatility}
+    spec = MostSpec(text, subject, time, previous, family, loading, states, **others, **ordinal)
     every = spec.transitions(data)
     transitions = every.complete(spec.columns(every.frame))
+    if spec.remedies:
+        return _fit_with_remedies(spec, transitions)
     if family == "gaussian":
         from most_bridge.models.linear_most import fit_linear_most
 
@@ -123,6 +140,16 @@ def most(
     from most_bridge.models.ordinal_most import fit_ordinal_most
 
     return fit_ordinal_most(spec, transitions)
+
+
+def _fit_with_remedies(spec: MostSpec, transitions: Transitions) -> Any:
+    from most_bridge.models.linear_remedy import LinearRemedyFit
+    from most_bridge.models.ordinal_remedy import OrdinalRemedyFit
+
+    if spec.volatility == "subject" and len(transitions.starts) in (1, len(transitions.rows)):
+        raise SpecError(f'volatility="subject" needs more than one {spec.subject}, and one with two follow-up visits.')
+    fit = (LinearRemedyFit if spec.family == "gaussian" else OrdinalRemedyFit)(spec, transitions)
+    return fit.require_convergence(f"Use a simpler loading, or leave out {spec.remedies[-1]}.")
 
 
 def bind_loading(spec: MostSpec, transitions: Transitions) -> tuple[Loading | None, Design | None]:

@@ -1,9 +1,9 @@
 """A transition model at given parameters, apart from any subjects. A fit has one, and so has a planned study."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from most_bridge.likelihood.ordinal.links import CumulativeLink
 from most_bridge.models.ordinal_design import Predictors
 from most_bridge.structures.loading import Loading, TiedLoading
 from most_bridge.transition.table import Outcome, _among
+
+if TYPE_CHECKING:
+    from most_bridge.transition.window import Window
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,14 @@ class Law:
     loading: Loading | None = None
     loading_design: Design | None = None
     loading_x: Array
+    window: "Window | None" = None
+    kappa_x: float = 0.0  # the window's working parameter
+    sigma_v: float | None = None  # its sign means nothing
+
+    @property
+    def remedies(self) -> int:
+        """The number of the window's and the volatility's parameters, which come just before the loading's."""
+        return (self.window is not None) + (self.sigma_v is not None)
 
     @property
     def designs(self) -> list[Design]:
@@ -51,7 +62,7 @@ class Law:
     @property
     def size(self) -> int:
         """The number of parameters, without a residual scale."""
-        return len(self.beta) + len(self.loading_x)
+        return len(self.beta) + self.remedies + len(self.loading_x)
 
     @cached_property
     def covariates(self) -> list[str]:
@@ -61,7 +72,7 @@ class Law:
     @cached_property
     def is_affine(self) -> bool:
         """Whether the formulas show every column to be a straight line in the lag."""
-        return all(_degree(design.formula.rhs, self.lag, in_formula=True) <= 1 for design in self.designs)
+        return is_affine(self.designs, self.lag)
 
     def terms(self, frame: Frame, elapsed: Array) -> Terms:
         """The terms of rows that hold the covariates and the lag, at these times since the first follow-up."""
@@ -109,7 +120,7 @@ class LinearLaw(Law):
 
 @dataclass(frozen=True, kw_only=True)
 class OrdinalLaw(Law):
-    """States are counted from 0. The parameters' order is the intercepts, beta, gamma, then the loading's."""
+    """States are counted from 0. The parameters' order is the intercepts, beta, gamma, the remedies', the loading's."""
 
     predictors: Predictors
     name: str  # the outcome's
@@ -177,6 +188,8 @@ def law_of(fit: Any) -> LinearLaw | OrdinalLaw:
     """The model that a `most` fit found."""
     fit.require_convergence()
     shared = {"lag": fit.transitions.lag, "loading": fit.loading, "loading_design": fit.loading_design}
+    if fit.spec.remedies:
+        shared |= {"window": fit.window, "kappa_x": fit.kappa_x, "sigma_v": fit.sigma_v_x}
     if fit.spec.family == "gaussian":
         loading_x = np.empty(0) if fit.loading is None else fit.loading_x
         own = {
@@ -235,6 +248,10 @@ def as_levels(column: Outcome) -> Factor:
 def pick(column: Any, rows: Indices) -> Any:
     """Some rows of a column, with all its levels."""
     return column.with_codes(column.codes[rows]) if isinstance(column, Factor) else column[rows]
+
+
+def is_affine(designs: Sequence[Design], lag: str) -> bool:
+    return all(_degree(design.formula.rhs, lag, in_formula=True) <= 1 for design in designs)
 
 
 def _degree(node: Expression, lag: str, in_formula: bool) -> int:

@@ -20,6 +20,8 @@ Mixture = tuple[Array, Array, Array]
 
 def is_normal(law: LinearLaw) -> bool:
     """Whether a subject's outcomes are jointly normal, given its baseline."""
+    if law.remedies:
+        return False
     return law.is_affine and (law.loading_design is None or law.lag not in law.loading_design.columns)
 
 
@@ -44,8 +46,9 @@ def _sampled(law: LinearLaw, visits: Visits, weight: Array) -> Mixture:
     process = LinearProcess(law, visits.take(who))
     draws = np.random.default_rng(0).standard_normal((1 + visits.planned.shape[1], len(who) // 2))
     draws = np.hstack([draws, -draws])
-    means = process.follow(draws[0], law.sigma * draws[1:]).T - law.sigma * draws[1:]
-    return means, np.full(means.shape, law.sigma), weight[who] / (2 * pairs)
+    sd = law.sigma * np.exp((law.sigma_v or 0.0) * np.tile(np.random.default_rng(1).standard_normal(len(who) // 2), 2))
+    means = process.follow(draws[0], sd * draws[1:]).T - sd * draws[1:]
+    return means, np.broadcast_to(sd, means.shape), weight[who] / (2 * pairs)
 
 
 def mixture_means(found: Mixture, steps: Indices) -> Array:
@@ -84,7 +87,11 @@ def with_gradient(summary: Callable[[LinearLaw], Array], law: LinearLaw, root: A
 
 def _moved(law: LinearLaw, change: Array) -> LinearLaw:
     size = len(law.beta)
-    beta, loading_x = law.beta + change[:size], law.loading_x + change[size:-1]
+    beta, loading_x = law.beta + change[:size], law.loading_x + change[size + law.remedies : -1]
+    if law.window is not None:
+        law = replace(law, kappa_x=float(np.clip(law.kappa_x + change[size], 0, law.window.fading.upper)))
+    if law.sigma_v is not None:
+        law = replace(law, sigma_v=law.sigma_v + change[size + law.remedies - 1])
     if law.loading is not None:
         loading_x = law.loading.box.clip(loading_x)
     return replace(law, beta=beta, loading_x=loading_x, sigma=law.sigma * np.exp(change[-1]))

@@ -27,7 +27,7 @@ def loading_curve(source: Source, transitions: Transitions, normal: float) -> pd
         gradient = np.pad(slopes, ((law.size - len(slopes), 0), (0, 0)))
         variance = (gradient * source.covariance_times(gradient)).sum(axis=0)
     else:
-        variance = ((source.root[len(law.beta) : -1].T @ slopes) ** 2).sum(axis=0)
+        variance = ((source.root[-1 - len(slopes) : -1].T @ slopes) ** 2).sum(axis=0)
     # The sign of the whole curve means nothing, so it is drawn to start above 0.
     value = value * (-1 if value[np.argmax(np.abs(value) > 1e-9 * np.abs(value).max())] < 0 else 1)
     se = np.sqrt(np.maximum(variance, 0)) if value.any() else np.full(len(value), np.nan)

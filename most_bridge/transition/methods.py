@@ -1,12 +1,14 @@
 """What a `most` fit can do by following its subjects through time."""
 
+import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from most_bridge.models.fit import check_level
+from most_bridge.models.fit import Fit, check_level
 from most_bridge.transition.linear_forecast import covariance_root
 from most_bridge.transition.loading_curve import loading_curve
 from most_bridge.transition.population import study_population
@@ -14,6 +16,7 @@ from most_bridge.transition.reports import Reports
 from most_bridge.transition.request import Source
 from most_bridge.transition.simulation import Simulator
 from most_bridge.transition.study import Study
+from most_bridge.transition.table import KnownStates
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +37,8 @@ class TransitionMethods(Reports):
             names = ", ".join(name for _, name in (*self.boundary, *self.unidentified))
             notes.append(f"The intervals treat as known what is on a boundary or not identified: {names}.")
         if self.spec.family == "gaussian":
-            return Source(self.spec, law, population, np.asarray, covariance_root(self), tuple(notes))
+            root = self.covariance_root if self.spec.remedies else covariance_root(self)
+            return Source(self.spec, law, population, np.asarray, root, tuple(notes))
         if self.separated:
             notes.append("Transitions that separation puts at probability 0 count as impossible, with no uncertainty.")
         return Source(self.spec, law, population, self.covariance_times, None, tuple(notes))
@@ -52,6 +56,12 @@ class TransitionMethods(Reports):
         The table has the layout of the fitted one, so `refit` takes it. Columns other than the outcome are copied.
         """
         return self.simulator.table(seed)
+
+    def refit(self: Any, simulated: Any) -> Any:
+        """Fit the same model to a table from `simulate`, even one in which nobody reaches an absorbing state."""
+        twin = copy.copy(self)
+        twin.spec = replace(self.spec, absorbing=KnownStates(self.spec.absorbing))
+        return Fit.refit(twin, simulated)
 
     def diagnose(
         self,

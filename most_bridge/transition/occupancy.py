@@ -10,6 +10,7 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import ConvergenceError
+from most_bridge.likelihood.remedies.scales import scale_rule
 from most_bridge.transition.law import OrdinalLaw, Terms, pick
 from most_bridge.transition.visits import Visits, rows_of
 
@@ -61,7 +62,8 @@ class ExactOccupancy:
 
     def _arranged(self, terms: Terms, shape: tuple[int, int, int]) -> Iterator[tuple[Array, Array, Array]]:
         cuts = (self.law.cuts(terms.partial) + terms.location[:, None]).reshape(*shape, -1)
-        design = np.hstack([terms.matrix, terms.partial, terms.weight_slopes])
+        blank = np.zeros((len(terms.matrix), self.law.remedies))
+        design = np.hstack([terms.matrix, terms.partial, blank, terms.weight_slopes])
         design = design.reshape(*shape, design.shape[1]).swapaxes(2, 3)
         return zip(cuts, terms.weight.reshape(*shape, 1), np.ascontiguousarray(design))
 
@@ -87,31 +89,43 @@ class ExactOccupancy:
             at = slice(first, first + size)
             piece = [(cuts[at], loading[at], design[at]) for cuts, loading, design in steps]
             for few in np.array_split(nodes, -(-len(nodes) // chains)):
-                total = total + self._recurse(piece, weight[at, None] * _density(few), some[at], few)
+                for spread, share in zip(*scale_rule(self.law.sigma_v or 0.0)):
+                    total = total + self._recurse(
+                        piece, share * weight[at, None] * _density(few), some[at], few, spread
+                    )
         return total
 
-    def _recurse(self, steps: list[tuple[Array, Array, Array]], mass: Array, some: Indices, nodes: Array) -> Array:
-        """Each chain carries a line of probabilities, and under it a line of derivatives for each parameter."""
+    def _recurse(
+        self, steps: list[tuple[Array, Array, Array]], mass: Array, some: Indices, nodes: Array, spread: float
+    ) -> Array:
+        """Each chain carries a line of probabilities, and under it a line of derivatives for each parameter.
+
+        `spread` is the standard value of the subjects' log residual scale.
+        """
         law, lines, count = self.law, self.lines, len(self.law.states)
         # Probabilities are differences of exceedances, with the mass itself standing before the first.
         difference = np.eye(count - 1, count, 1) - np.eye(count - 1, count)
         by_node = np.ones((len(nodes), law.size - count + 1, count - 1))
         by_node[:, len(law.beta) : len(law.beta) + len(law.gamma)] = law.predictors.pattern.T
         by_node[:, by_node.shape[1] - len(law.loading_x) :] = nodes[:, None, None]
+        shrink, sigma_v = np.exp(-(law.sigma_v or 0.0) * spread), lines - len(law.loading_x) - 1
         live = _as_slice(law.live)
         alive = np.zeros((*mass.shape, lines, 1))
         alive[:, :, 0, 0] = mass
         totals = np.zeros((len(steps), 1 if self.origins is None else self.origins[1], lines, count))
         ended = np.zeros((lines, count))
         for occasion, (cuts, loading, design) in enumerate(steps):
-            z = cuts[:, None] + loading[:, None] * nodes[:, None, None]
+            z = shrink * cuts[:, None] + shrink * loading[:, None] * nodes[:, None, None]
             moves = _times(law.link.cdf(z), difference)
             moves[..., 0] += 1
             state = alive @ moves
             if lines > 1:
-                pull = law.link.density(z) * alive[:, :, 0, :, None]
+                pull = law.link.density(z) * (shrink * alive[:, :, 0, :, None])
                 state[:, :, 1:count] += (np.ones(pull.shape[2]) @ pull)[..., None] * difference
                 state[:, :, count:] += _times((design[:, None] @ pull) * by_node, difference)
+                if law.sigma_v is not None:
+                    stretch = _times(pull * z, difference * (-spread / shrink))
+                    state[:, :, sigma_v] += stretch.sum(axis=2)
             reached = state.reshape(mass.size, -1).sum(axis=0).reshape(lines, count)
             if self.origins is None:
                 totals[occasion, 0] = reached + ended
@@ -120,6 +134,8 @@ class ExactOccupancy:
                 if lines > 1:
                     flows[:, :, 1:count] += pull.sum(axis=1)[..., None] * difference
                     flows[:, :, count:] += np.einsum("nps,nqsk,qpk->nspk", design, pull, by_node) @ difference
+                    if law.sigma_v is not None:
+                        flows[:, :, sigma_v] += stretch.sum(axis=1)
                 np.add.at(
                     totals[occasion],
                     law.live if occasion else self.origins[0][some, None],
@@ -147,4 +163,5 @@ def _as_slice(positions: Indices) -> slice | Indices:
 def exact_work(law: OrdinalLaw, visits: Visits) -> float:
     """Roughly the multiplications that the recursion takes."""
     nodes = 1 if law.loading is None else 2 * FIRST_INTERVALS + 1
+    nodes *= len(scale_rule(law.sigma_v or 0.0)[0])
     return float(visits.planned.size) * nodes * len(law.states) ** 2 * (law.size + 100)

@@ -64,7 +64,10 @@ class Population:
         visits = self.on_grid(law.lag, law.covariates, grid, settings, carry)
         if isinstance(law, OrdinalLaw) and law.is_absorbing(visits.baseline).any():
             raise DataError(ABSORBED_AT_BASELINE)
-        return replace(visits, baseline=law.as_lag(visits.baseline))
+        start = None if law.window is None else self.start[self.chosen]
+        if start is not None and np.isnan(start).any():
+            raise SpecError("The window needs the time of the baseline. Give it as start, such as start=0.")
+        return replace(visits, baseline=law.as_lag(visits.baseline), start=start)
 
     def on_grid(
         self, lag: str, covariates: list[str], grid: Array, settings: Mapping[str, Column], carry: Collection[str] = ()
@@ -183,7 +186,7 @@ def _motion(name: str, time_name: str, frame: Frame, like: Population | None) ->
 
 def distinct_subjects(visits: Visits, weight: Array) -> tuple[Visits, Array]:
     """One subject of each kind, with its kind's share of the total weight."""
-    keys = []
+    keys = [] if visits.start is None else [visits.start[:, None]]
     for column in (visits.baseline, *(visits.frame.column(name) for name in visits.frame.names)):
         values = (column.codes if isinstance(column, Factor) else column).reshape(len(weight), -1)
         if (values != values[0]).any():

@@ -12,6 +12,7 @@ from most_bridge.errors import ConvergenceError, DataError, SpecError
 from most_bridge.formula.factor import list_levels
 from most_bridge.inference.replicates import check_count, run_replicates
 from most_bridge.transition.groups import as_list
+from most_bridge.transition.table import KnownStates
 from most_bridge.transition.visits import MOST_VISITS
 
 WILSON = 1.959963984540054
@@ -26,9 +27,8 @@ class _PValue:
 
     def __call__(self, generator: np.random.Generator) -> float:
         study, spec = self.plan.simulate(generator, self.size), self.plan.spec
-        # A study in which nobody dies is a study like any other, but `most` would not know the state.
-        reached = [state for state in spec.absorbing if study[self.plan.law.name].isin([state]).any()]
-        fit = spec.fit(study, **({"absorbing": reached} | self.analysis))
+        # A study in which nobody dies is a study like any other.
+        fit = spec.fit(study, **({"absorbing": KnownStates(spec.absorbing)} | self.analysis))
         found = np.asarray(self.test(fit) if callable(self.test) else _wald(fit, as_list(self.test)))
         if found.size != 1 or found.dtype.kind != "f" or not 0 <= found.item() <= 1:
             raise DataError(f"The test must give one p-value, not {found.tolist()!r:.60}.")

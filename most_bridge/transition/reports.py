@@ -50,7 +50,7 @@ class Reports:
         start: the time of the baseline, by default the study's.
         carry: covariates that change over time, whose last value is to stand where a subject has none.
         level: of the intervals. They allow for the uncertainty of the parameters, and take the subjects as given.
-        method: "exact", "simulation", or "auto", which simulates only for an outcome with many values.
+        method: "exact", "simulation", or "auto", which simulates for a window, or where the recursion would be slow.
         """
         law, request = self._ordinal_law("occupancy"), Request(self._source, times, by, options)
         names, members = state_sets(law, states)
@@ -88,6 +88,8 @@ class Reports:
         arguments are those of `occupancy`.
         """
         law, request = self._ordinal_law("transition_probabilities"), Request(self._source, times, by, options)
+        if law.window is not None:
+            raise SpecError("With a window, transitions depend on the whole path. Use observed_transitions or predict.")
         count, cohorts = len(law.states), list(request.cohorts())
         baselines = [as_levels(visits.baseline) for visits, _ in cohorts]
         origins = dict(zip(law.states.levels, law.states.values.tolist()))
@@ -195,8 +197,12 @@ def _occupancies(request: Request, results: int) -> Iterator[ExactOccupancy | Sa
     law, cohorts = request.source.law, list(request.cohorts())
     assert isinstance(law, OrdinalLaw)
     count, work = len(law.states), sum(exact_work(law, visits) for visits, _ in cohorts)
-    is_quick = count <= FEW_STATES or ((work <= QUICK_WORK or results > MOST_RESULTS) and count <= MOST_EXACT_STATES)
-    if request.method == "exact" or (request.method == "auto" and is_quick):
+    if law.window is not None and request.method == "exact":
+        raise SpecError("With a window the states are no Markov chain, so they must be simulated. Leave out method.")
+    is_quick = (count <= FEW_STATES and law.sigma_v is None) or (
+        (work <= QUICK_WORK or results > MOST_RESULTS) and count <= MOST_EXACT_STATES
+    )
+    if request.method == "exact" or (request.method == "auto" and is_quick and law.window is None):
         refuse_past(MOST_EXACT_STATES, count, "The number of states", 'Pass method="simulation".')
         refuse_past(
             MOST_WORK, work, "The number of operations", 'Use fewer subjects or results, or method="simulation".'
@@ -242,9 +248,8 @@ def _quantiles(request: Request, occupancy: ExactOccupancy | SampledOccupancy, v
 def _linear(request: Request, law: LinearLaw, summary: Callable[[linear_forecast.Mixture], Array]) -> list[Estimates]:
     if not linear_forecast.is_normal(law):
         if request.method == "exact":
-            raise SpecError(
-                f"The model is not a straight line in {law.lag}, so it must be simulated. Leave out method."
-            )
+            why = "has a window or uneven volatility" if law.remedies else f"is not a straight line in {law.lag}"
+            raise SpecError(f"The model {why}, so it must be simulated. Leave out method.")
         request.notes.append(f"From {linear_forecast.PATHS:,} simulated paths a group, with fixed draws.")
 
     def estimates(visits: Any, weight: Array) -> Estimates:

@@ -22,7 +22,10 @@ def rho_profile(fit: Any) -> pd.DataFrame:
     linear = fit.spec.family == "gaussian"
     profile = {float(best[-1]): fit.llf}
     for working in np.concatenate([scan, even]).tolist():
-        optima = (_linear_optima if linear else _ordinal_optima)(fit, working, scan)
+        if fit.spec.remedies:
+            optima = fit._optima_at_rho(working)
+        else:
+            optima = (_linear_optima if linear else _ordinal_optima)(fit, working, scan)
         profile.setdefault(working, -min((optimum.value for optimum in optima if optimum.converged), default=np.nan))
     workings = sorted(profile)
     table = pd.DataFrame({"rho": [loading.rho(each) for each in workings], "llf": [profile[each] for each in workings]})

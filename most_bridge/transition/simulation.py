@@ -79,7 +79,8 @@ class Simulator:
         self.frame = frame_of(columns | {law.lag: pick(self.baseline, self._moments.who)}, rows.frame)
         elapsed = self.time - (rows.time - rows.elapsed)[first, None]
         elapsed[self._own] = rows.elapsed[self._visited[self._own]]
-        self.process = process_of(law, Visits(self.frame, elapsed, self.planned, self.baseline, self.time))
+        start = None if law.window is None else self.time[:, 0] - self._moments.gap[:: len(occasions)]
+        self.process = process_of(law, Visits(self.frame, elapsed, self.planned, self.baseline, self.time, start))
         outcomes = law.codes_of(rows.outcome) if isinstance(law, OrdinalLaw) else np.asarray(rows.outcome)
         self.real: Array = np.where(self.seen & self._own, outcomes[self._visited], self.process.absent)
 

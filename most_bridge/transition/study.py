@@ -1,6 +1,5 @@
 """The subjects of a fitted study, with every follow-up row that they have, usable or not."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +23,7 @@ class Study:
         used[fit.transitions.rows] = True
         used = used[every.rows]
         in_fit = np.bincount(every.subject.codes, used) > 0
-        self.rows = every if in_fit.all() else take_rows(every, np.flatnonzero(in_fit[every.subject.codes]))
+        self.rows = every if in_fit.all() else every.take(np.flatnonzero(in_fit[every.subject.codes]))
         self.used: Mask = used[in_fit[every.subject.codes]]
         self.history = History(self.rows.frame, self.rows.subject.codes, self.rows.time, self.spec.time)
         self.lag: Outcome = self.rows.frame.column(self.law.lag)
@@ -60,8 +59,3 @@ class Study:
         for name in (name for name in names if self.history.motion(name).kind == "gap"):
             return (self.rows.time - frame.column(name))[starts]
         return np.full(len(starts), np.nan)
-
-
-def take_rows(transitions: Any, rows: Array) -> Any:
-    by_row = ("rows", "frame", "subject", "time", "elapsed", "outcome", "absorbed")
-    return replace(transitions, **{name: getattr(transitions, name).take(rows) for name in by_row})

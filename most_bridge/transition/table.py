@@ -29,6 +29,7 @@ class Transitions:
     lag: str  # the name of the column that holds the previous state
     subject: Factor
     time: Array
+    lag_time: Array  # when the previous state was seen; NaN in a table that held transitions already
     elapsed: Array  # the time since the subject's first follow-up, whether or not that row can be used
     outcome: Outcome
     absorbed: Mask  # the row enters an absorbing state
@@ -49,10 +50,11 @@ class Transitions:
             return self
         notes = dropped_note(int((~observed).sum()), "whose outcome or previous outcome is missing")
         notes += dropped_note(int((observed & ~kept).sum()))
-        rows = np.flatnonzero(kept)
-        columns_by_row = ("rows", "frame", "subject", "time", "elapsed", "outcome", "absorbed")
-        taken = {name: getattr(self, name).take(rows) for name in columns_by_row}
-        return replace(self, **taken, notes=(*self.notes, *notes))
+        return replace(self.take(np.flatnonzero(kept)), notes=(*self.notes, *notes))
+
+    def take(self, rows: Indices) -> "Transitions":
+        by_row = ("rows", "frame", "subject", "time", "lag_time", "elapsed", "outcome", "absorbed")
+        return replace(self, **{name: getattr(self, name).take(rows) for name in by_row})
 
 
 def build_transitions(
@@ -110,6 +112,7 @@ def build_transitions(
         previous or LAG,
         subjects.take(kept),
         times[kept],
+        times[before[kept]] if previous is None else np.full(len(kept), np.nan),
         elapsed,
         outcome.take(kept),
         absorbed[kept],
@@ -136,7 +139,13 @@ def transitions(data: Any, *, y: str, subject: str, time: str, absorbing: Any = 
     return table
 
 
+class KnownStates(tuple[Any, ...]):
+    """Absorbing states that are known to be spelled right, so that a table need not reach them."""
+
+
 def absorbing_states(absorbing: Any) -> tuple[Any, ...]:
+    if isinstance(absorbing, KnownStates):
+        return absorbing
     several = isinstance(absorbing, Iterable) and not isinstance(absorbing, str)
     states = absorbing if several else () if absorbing is None else [absorbing]
     return tuple(state.item() if isinstance(state, np.generic) else state for state in states)
@@ -209,7 +218,7 @@ def _among(values: Outcome, states: Sequence[Any], name: str | None = None, sour
         return np.zeros(len(values), dtype=bool)
     factor = values if isinstance(values, Factor) else Factor.from_numbers(values)
     labels = [label(state) for state in states]
-    if name is not None and source is not None:
+    if name is not None and source is not None and not isinstance(states, KnownStates):
         declared = source.column(name) if name in source else None
         known = declared.levels if isinstance(declared, Factor) else factor.levels
         for unknown in set(labels) - set(known):

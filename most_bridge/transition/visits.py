@@ -1,6 +1,6 @@
 """When subjects are seen: the schedule that a study shares, and the visits that death took from some of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,12 +25,14 @@ class Visits:
     planned: Mask  # (subjects, occasions): not padding
     baseline: Outcome  # each subject's first lag
     time: Array  # (subjects, occasions)
+    start: Array | None = None  # the time of each baseline, which only a window needs
 
     def take(self, subjects: Indices) -> "Visits":
         occasions = self.planned.shape[1]
         cells = (subjects[:, None] * occasions + np.arange(occasions)).ravel()
         by_subject = (self.elapsed, self.planned, self.baseline, self.time)
-        return Visits(rows_of(self.frame, cells), *(pick(values, subjects) for values in by_subject))
+        taken = Visits(rows_of(self.frame, cells), *(pick(values, subjects) for values in by_subject))
+        return taken if self.start is None else replace(taken, start=self.start[subjects])
 
 
 def frame_of(columns: dict[str, Column], like: Frame) -> Frame:

@@ -1,0 +1,1 @@
+"""The likelihoods of the window and the location-scale transition models."""

@@ -1,0 +1,127 @@
+"""The ordinal model: a row's probability is `F(s (upper + w u)) - F(s (lower + w u))`, with `s = exp(-sigma_v z)`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from most_bridge.arrays import Array, Indices
+from most_bridge.likelihood.ordinal.links import EDGE, CumulativeLink, Terms
+from most_bridge.likelihood.remedies.integral import Evaluation, Integral, Nodes
+from most_bridge.likelihood.remedies.predictor import Lines, Predictor
+
+
+class _Cells(NamedTuple):
+    """A batch's rows as (subjects, rows), their case weights, 0 in the padding, and what they are at each node."""
+
+    rows: Indices
+    weights: Array
+    scale: Array
+    upper: Array
+    lower: Array
+    terms: Terms
+
+    def totals(self, cells: Array) -> Array:
+        """Over each subject's rows, at each node."""
+        return (_flat(cells) @ self.weights[..., None]).reshape(cells.shape[:3])
+
+
+class OrdinalIntegral(Integral):
+    """The two predictors are each row's upper and lower argument of F."""
+
+    def __init__(self, predictor: Predictor, starts: Indices, link: CumulativeLink, weights: Array | None) -> None:
+        super().__init__(predictor, starts, integrates_u=predictor.loading is not None)
+        self.link, self.weights = link, np.ones(len(predictor.elapsed)) if weights is None else weights
+        self.finite = np.abs(predictor.design[:, :, -1]) < EDGE / 2
+
+    def allows(self, lines: Lines) -> bool:
+        return bool((lines.values[0] > lines.values[1]).all())
+
+    def _cells(self, lines: Lines, nodes: Nodes) -> _Cells:
+        lengths = self.lengths[nodes.subjects, None]
+        places = np.arange(lengths.max())
+        rows = self.starts[nodes.subjects, None] + np.minimum(places, lengths - 1)
+        upper, lower, weight = lines.values[:, rows[:, None, None]]
+        scale = np.exp(np.clip(-self.sigma_v(lines.x) * nodes.z, -60, 60))
+        shift, gap = (scale * nodes.u)[..., None] * weight, scale[..., None] * (upper - lower)
+        upper, lower = shift + scale[..., None] * upper, np.add(shift, scale[..., None] * lower, out=shift)
+        weights = self.weights[rows] * (places < lengths)
+        return _Cells(rows, weights, scale, upper, lower, self.link.terms(upper, lower, gap))
+
+    def log_terms(self, lines: Lines, nodes: Nodes) -> Array:
+        cells = self._cells(lines, nodes)
+        return cells.totals(cells.terms.log_p)
+
+    def evaluate(self, x: Array) -> Evaluation | None:
+        lines, sigma_v = self.lines(x), self.predictor.sigma_v
+        if not self.allows(lines):
+            return None
+        jacobian, value, lost = lines.jacobian(), 0.0, np.zeros((len(x), len(x)))
+        # For each row, in its upper argument, its lower one, its weight of u and sigma_v: 4 slopes, then 10 curvatures.
+        by_row, effects = np.empty((14, len(self.weights))), np.empty((2, len(self.starts)))
+        for nodes in self.batches(self.everyone, self.rungs):
+            cells = self._cells(lines, nodes)
+            shares, logliks = nodes.posterior(cells.totals(cells.terms.log_p))
+            value += logliks.sum()
+            effects[:, nodes.subjects] = [(shares * effect).sum(axis=(1, 2)) for effect in (nodes.u, nodes.z)]
+            means, stretch = self._posterior_means(cells, nodes, shares)
+            real = cells.weights > 0
+            by_row[:, cells.rows[real]] = (means * cells.weights)[:, real]
+            if shares[0].size > 1:
+                lost += self._score_covariance(cells, nodes, shares, jacobian, stretch)
+        slopes, curvatures = by_row[:4], by_row[4 + np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])]
+        gradient, information = lines.chain(jacobian, slopes[:3], curvatures)
+        if sigma_v is not None:
+            gradient[sigma_v] = slopes[3].sum()
+            information[sigma_v] = information[:, sigma_v] = by_row[10:13].ravel() @ jacobian.reshape(-1, len(x))
+            information[sigma_v, sigma_v] = by_row[13].sum()
+        return self.result(value, gradient, information - lost, effects, slopes)
+
+    def _posterior_means(self, cells: _Cells, nodes: Nodes, shares: Array) -> tuple[Array, Array | None]:
+        """The 14 numbers of each row, and each cell's slope in the log of its scale."""
+        _, upper_slope, lower_slope, upper_bend, lower_bend, coupling = cells.terms
+        assert coupling is not None
+        means, by_u = np.zeros((14, *cells.rows.shape)), np.array([shares, shares * nodes.u, shares * nodes.u**2])
+
+        def mean(weights: Array, values: Array) -> Array:
+            lines = weights.reshape(len(weights), len(shares), -1).swapaxes(0, 1)
+            return (lines @ _flat(np.broadcast_to(values, cells.upper.shape))).swapaxes(0, 1)
+
+        once, twice = by_u[:2] * cells.scale, by_u * cells.scale**2
+        above, below = mean(once, upper_slope), mean(once, lower_slope)
+        means[:3] = above[0], below[0], above[1] + below[1]
+        above, below, spring = mean(twice, upper_bend), mean(twice, lower_bend), mean(twice[:1], coupling)[0]
+        means[4:10] = above[0] + spring, -spring, above[1], below[0] + spring, below[1], above[2] + below[2]
+        if self.predictor.sigma_v is None:
+            return means, None
+        upper, lower = (side * ends[cells.rows][:, None, None] for side, ends in zip(cells[3:5], self.finite))
+        stretch, pull = upper_slope * upper + lower_slope * lower, coupling * (upper - lower)
+        upper_change, lower_change = upper_slope - upper_bend * upper - pull, lower_slope - lower_bend * lower + pull
+        above, below = mean(once * nodes.z, upper_change), mean(once * nodes.z, lower_change)
+        means[10:13] = above[0], below[0], above[1] + below[1]
+        means[3] = -mean(by_u[:1] * nodes.z, stretch)[0]
+        means[13] = -mean(by_u[:1] * nodes.z**2, upper * upper_change + lower * lower_change)[0]
+        return means, stretch
+
+    def _score_covariance(
+        self, cells: _Cells, nodes: Nodes, shares: Array, jacobian: Array, stretch: Array | None
+    ) -> Array:
+        """The information that is lost by not knowing the subjects' effects."""
+        upper, lower = _flat(cells.terms.upper_slope), _flat(cells.terms.lower_slope)
+        lines = jacobian[:, cells.rows] * cells.weights[..., None]
+        scores = (upper @ lines[0] + lower @ lines[1]).reshape(*shares.shape, -1)
+        own = ((upper + lower) @ lines[2]).reshape(scores.shape)
+        own *= nodes.u[..., None]
+        scores += own
+        scores *= cells.scale[..., None]
+        if stretch is not None:
+            scores[..., self.predictor.sigma_v] = -nodes.z * cells.totals(stretch)
+        scores, shares = _flat(scores), shares.reshape(len(shares), 1, -1)
+        scores -= shares @ scores
+        scores *= np.sqrt(shares).swapaxes(1, 2)
+        scores = scores.reshape(-1, scores.shape[2])
+        return scores.T @ scores
+
+
+def _flat(cells: Array) -> Array:
+    """With one axis for all of a subject's nodes."""
+    return cells.reshape(len(cells), -1, cells.shape[3])

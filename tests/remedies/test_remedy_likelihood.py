@@ -1,0 +1,97 @@
+"""The likelihoods against plain ones, their derivatives against differences, and what must not change them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import most_bridge as mb
+from tests.remedies.studies import BOTH, FAMILIES, VOLATILITY, WINDOW, fit, plain_loglik, study, with_both
+from validation.catalogue.remedies import own_times
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_equals_the_plain_likelihood(family):
+    table = own_times(study(family, 25))
+    table.loc[(table.id % 4 == 0) & (table.time.round() == 2), "y"] = np.nan
+    found = fit(table, family, loading="decay", **BOTH)
+    chosen = found.estimates.copy()
+    for name, value in {"sigma_u": 0.9, "w_inf": -0.4, "rho": 0.6, "kappa": 0.55, "sigma_v": 0.35}.items():
+        chosen[chosen.index.get_level_values(1) == name] = value
+    assert found.loglik_at(chosen) == pytest.approx(plain_loglik(table, family, chosen), abs=2e-5)
+    assert found.loglik_at(found.estimates) == pytest.approx(found.llf, abs=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "arguments"),
+    [
+        ("gaussian", "y ~ yprev * time", {"loading": "tied", **BOTH}),
+        ("gaussian", "y ~ poly(yprev, 2) + offset(yprev / 4)", {"loading": "decay", **BOTH}),
+        ("gaussian", "y ~ yprev", {"loading": "~ yprev", **WINDOW}),
+        ("logit", "y ~ factor(yprev)", {"loading": "decay", "weights": "w", **BOTH}),
+        ("probit", "y ~ yprev + tx", {"loading": "~ yprev", "partial": "~ yprev", "constraint": [4], **BOTH}),
+        ("cloglog", "y ~ yprev + offset(yprev / 4)", {"loading": "none", **BOTH}),
+        ("cauchit", "y ~ yprev", {"loading": "none", **VOLATILITY}),
+    ],
+)
+def test_derivatives(family, formula, arguments):
+    table = own_times(study(family, 30, sigma_v=0.2)).assign(w=lambda rows: 1 + rows.id % 2 / 4)
+    found = fit(table[table.time < 4 + table.id % 4], family, formula, **arguments)
+    likelihood, x = found._likelihood(), found.optimum.x + 0.02
+    x[likelihood.predictor.fixed :] = np.linspace(0.5, 0.9, len(x) - likelihood.predictor.fixed)
+    likelihood.adapt(x, None)
+    here = likelihood.evaluate(x)
+    ends = [(likelihood.evaluate(x + step), likelihood.evaluate(x - step)) for step in 1e-4 * np.eye(len(x))]
+    np.testing.assert_allclose(here.gradient, [(a.value - b.value) / 2e-4 for a, b in ends], atol=2e-5, rtol=1e-6)
+    hessian = [(a.gradient - b.gradient) / 2e-4 for a, b in ends]
+    np.testing.assert_allclose(here.information.corner, hessian, atol=1e-3, rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_zeros_give_the_plain_model(family):
+    plain, found = fit(study(family), family), with_both(family)
+    zeros = plain.estimates.reindex(found.estimates.index, fill_value=0.0)
+    assert found.loglik_at(zeros) == pytest.approx(plain.llf, abs=2e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("unit", [1 / 365, 1e6])
+def test_row_order_labels_and_units(family, unit):
+    found, table = with_both(family), study(family).sample(frac=1, random_state=1)
+    other = fit(
+        table.assign(id="s" + table.id.astype(str), time=table.time * unit, y=table.y * 10 + 1e6), family, **BOTH
+    )
+    assert other.llf + (family == "gaussian") * other.nobs * np.log(10) == pytest.approx(found.llf, abs=2e-5)
+    assert (other.kappa**unit, other.sigma_v) == pytest.approx((found.kappa, found.sigma_v), rel=1e-4)
+    assert other.tvalues["yprev"] == pytest.approx(found.tvalues["yprev"], rel=1e-4)
+    relative = [each.tidy().set_index("name").se["kappa"] / each.kappa / np.log(each.kappa) for each in (other, found)]
+    assert relative[0] == pytest.approx(relative[1], rel=1e-3)
+
+
+def test_the_window_of_a_table_of_transitions_is_that_of_the_long_table():
+    table = own_times(study("gaussian"))
+    lagged = mb.transitions(table, y="y", subject="id", time="time")
+    long, short = fit(table, "gaussian", **WINDOW), fit(lagged, "gaussian", previous="yprev", **WINDOW)
+    pd.testing.assert_series_equal(long.estimates, short.estimates, rtol=1e-6)
+    pd.testing.assert_series_equal(long.predict(lagged).sort_index(), long.fitted().sort_index(), check_names=False)
+
+
+def test_with_two_states_shares_and_numbers_make_one_model():
+    table = study("logit").assign(y=lambda rows: (rows.y > 3).astype(int))
+    numbers, states = (fit(table, "logit", f"y ~ {lag}", **WINDOW) for lag in ("yprev", "factor(yprev)"))
+    assert states.window.states is not None and numbers.window.states is None
+    np.testing.assert_allclose(states.estimates, numbers.estimates, rtol=1e-4)
+    pd.testing.assert_frame_equal(states.simulate(1), numbers.simulate(1))
+
+
+def test_an_extreme_subject_is_integrated():
+    table = study("gaussian", sigma_v=0)
+    table.loc[table.id == 0, "y"] *= 1e3
+    found = fit(table, "gaussian", "y ~ tx", loading="none", **VOLATILITY)
+    v = np.linspace(-15, 15, 6001)[:, None]
+    rows = table[table.time > 0]
+    squares = (found.residuals() ** 2).groupby(rows.id).sum().to_numpy()
+    joint = (
+        -6 * (v + np.log(found.sigma)) - squares / (2 * (found.sigma * np.exp(v)) ** 2) - (v / found.sigma_v) ** 2 / 2
+    )
+    expected = np.log(np.exp(joint).sum(axis=0) * 0.005 / found.sigma_v / (2 * np.pi) ** 3.5).sum()
+    assert found.llf == pytest.approx(expected, abs=2e-5)
