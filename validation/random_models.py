@@ -6,17 +6,18 @@ python -m validation.random_models [--models 500] [--first 0]
 import argparse
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import most_bridge as mb
-from most_bridge.bridge import call, linear
+from most_bridge.bridge import call
 from most_bridge.formula import Frame
-from most_bridge.harness.record import label
 from validation.random_designs import RandomModel, random_model
 
 # nlme's own tolerance leaves it this far short of a maximum. Ours is 1e-9.
 STOPPED_SHORT = 1e-4
 BELOW = 1e-5
+NO_SOLUTION = "we refuse, and what nlme returns is not the maximum at its own weights"
 FAULTS = ("we fail, nlme does not", "we end below nlme")
 
 
@@ -27,17 +28,32 @@ def in_nlme(model: RandomModel) -> dict:
 
 def recomputed(fit) -> float:
     """R's likelihood at nlme's estimates. The one printed is at stale weights from fitted(.), or may be rounding."""
-    own = mb.validate(fit).reference.fit
-    estimates = {label(key): estimate.value for key, estimate in own.estimates.items()}
-    return linear.reference(fit, captured=estimates)["captured"]["loglik"]
+    return mb.validate(fit).reference.fit.loglik
+
+
+def is_not_a_fixed_point(model: RandomModel, reply: dict) -> bool:
+    """With weights from fitted(.), a fit must be the maximum at its own fitted values. R confirms a higher one."""
+    if model.arguments.get("weights") != mb.varPower():
+        return False
+    # Independence is a special case of every correlation structure, and the easiest to be sure of.
+    arguments = model.arguments | {"weights": mb.varPower(form="~ frozen"), "correlation": None}
+    frozen = replace(model, table=model.table.assign(frozen=reply["fitted"]), arguments=arguments)
+    try:
+        check = mb.validate(frozen.fit())
+    except mb.MostBridgeError:
+        return False
+    return check.reference.at_ours > reply["loglik"] + 1
 
 
 def outcome(model: RandomModel) -> str:
-    theirs = in_nlme(model).get("loglik")
+    reply = in_nlme(model)
+    theirs = reply.get("loglik")
     try:
         fit = model.fit()
     except mb.MostBridgeError:
-        return "both fail" if theirs is None else FAULTS[0]
+        if theirs is None:
+            return "both fail"
+        return NO_SOLUTION if is_not_a_fixed_point(model, reply) else FAULTS[0]
     if theirs is None:
         return "nlme fails, we do not"
     if fit.llf < theirs - BELOW:

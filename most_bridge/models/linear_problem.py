@@ -98,7 +98,7 @@ class LinearProblem:
         return solve(objective, chain([first], starts), self.visit_model.curvature(first))
 
     def with_exact_derivatives(self, surface: Surface) -> Surface:
-        """The surface at the optimum, spared its differences where there is a closed form."""
+        """The surface at the optimum, with closed forms for its differences, and what a runaway range leaves open."""
         if len(surface.x) == 1 and self.spec.sigma is None:
             rows = self.regression.rows - self.regression.size * (self.spec.method == "REML")
             surface.exact_hessian = np.array([[2.0 * rows]])
@@ -107,6 +107,13 @@ class LinearProblem:
         elif self.visit_model is not None and surface.free.all():
             surface.exact_hessian = self.visit_model.hessian(surface.x)
             surface.jacobian = self.visit_model.jacobian(surface.x)
+        elif self.correlation is not None and self.spec.sigma is None:
+            first = sum(len(level.names) for level in self.random)
+            if self.correlation.carries_sigma_away(surface.x[first:][: len(self.correlation.box.lower)]):
+                found, lost = surface.uncertainty, np.zeros(len(surface.links), dtype=bool)
+                lost[first : first + len(self.correlation.names)] = lost[-1] = True
+                se = np.where(lost, np.nan, found.se)
+                surface.uncertainty = Uncertainty(se, found.boundary & ~lost, found.unidentified | lost)
         return surface
 
     def effects(self, result: Evaluation) -> list[Array]:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from most_bridge.models.linear_problem import LinearProblem
 
 MOST_PASSES = 300
-# After this many passes the steps are halved, which ends an oscillation, and progress is required.
-PATIENCE = 25
+# The change in the fitted values must halve within this many passes.
+PATIENCE = 20
 MOST_RESTARTS = 5
 SETTLED = 1e-9  # residual standard deviations
 UNSETTLED = "the fitted values that the variance function uses do not settle"
@@ -78,7 +78,7 @@ class Reweighting:
         return solve(objective, chain([known.x], islice(starts, 1, None)))
 
     def _settle(self, objective: LinearObjective, x: Array, fitted: Array) -> tuple[Solution, Array]:
-        curvature, sizes = None, []
+        curvature, sizes, share, before = None, [], 1.0, None
         for passes in range(MOST_PASSES):
             objective = self._weighted(objective, fitted)
             last = minimise(objective, x, objective.box, curvature=curvature, confirm=False, max_iterations=60)
@@ -94,5 +94,9 @@ class Reweighting:
                 return solution, fitted
             if passes >= 2 * PATIENCE and min(sizes[-PATIENCE:]) > 0.5 * min(sizes[:-PATIENCE]):
                 break
-            x, curvature, fitted = last.x, last.curvature, fitted + change * (1.0 if passes < PATIENCE else 0.5)
+            if before is not None:
+                # Aitken's step length damps an oscillation.
+                turn = change - before
+                share = float(np.clip(-share * (before @ turn) / (turn @ turn + 1e-300), 0.05, 1.0))
+            x, curvature, fitted, before = last.x, last.curvature, fitted + share * change, change
         return solution.failed(UNSETTLED), fitted

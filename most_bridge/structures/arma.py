@@ -134,6 +134,11 @@ class BoundARMA(BoundCorrelation):
         coefficients += [np.zeros(p + q)] * self.direct
         return [self.working(each) for each in ([] if self.given is None else [self.given]) + coefficients]
 
+    def notes(self, x: Array) -> list[str]:
+        if self.direct or not self.box.touches(x)[self.p :].any():
+            return []
+        return ["The moving average has a root on the unit circle. Any intervals are conditional on that."]
+
     def _recursion(self, values: Array) -> tuple[Array, Array]:
         """The autocorrelations at lags 1 to `states`, and the matrix that moves them on by one lag.
 

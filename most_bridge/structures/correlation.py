@@ -142,6 +142,10 @@ class BoundCorrelation:
         """
         raise NotImplementedError
 
+    def carries_sigma_away(self, x: Array) -> bool:
+        """Whether the fit is on its way to a limit in which sigma is infinite."""
+        return False
+
     def notes(self, x: Array) -> list[str]:
         return []
 

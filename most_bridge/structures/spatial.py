@@ -249,16 +249,22 @@ class BoundSpatial(BoundCorrelation):
         decay = np.exp(gaps * (-1 / values[0]))
         return decay[None, None], decay[None], 1 - values[1:] if self.structure.nugget else np.ones(1)
 
+    def _is_past_the_data(self, x: Array) -> bool:
+        return not self.held[0] and self.natural(x)[0] > self.longest * RUNAWAY ** (1 / self.structure.power)
+
+    def carries_sigma_away(self, x: Array) -> bool:
+        return self.schedule.level_free and self._is_past_the_data(x)
+
     def notes(self, x: Array) -> list[str]:
         range_ = self.natural(x)[0]
         if self.creased and self.kink(x) == x[0]:
             return [f"The range equals a distance in the data, {range_:.6g}, where corLin's likelihood has a kink."]
-        if self.held[0] or range_ < self.longest * RUNAWAY ** (1 / self.structure.power):
-            return []
-        if not self.box.touches(x)[0] and not self.schedule.level_free:
-            return []
-        limit = "a variogram with no sill" if self.schedule.level_free else "compound symmetry"
-        return [
-            f"The range has run away: at {range_:.3g} it is far past the largest distance, {self.longest:.3g}, "
-            f"and the structure acts as {limit}. The coefficients stand; do not interpret the range."
-        ]
+        head = f"The range has run away: at {range_:.3g} it is far past the largest distance, {self.longest:.3g}."
+        if self.carries_sigma_away(x):
+            return [
+                f"{head} The variogram has no sill, so contrasts stand, but not the overall level's standard error. "
+                "For a peak with a finite range, give a starting value."
+            ]
+        if self._is_past_the_data(x) and self.box.touches(x)[0]:
+            return [f"{head} The structure acts as compound symmetry."]
+        return []

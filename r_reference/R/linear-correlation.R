@@ -17,6 +17,7 @@ step_down <- function(coefficients, sign) {
 correlation_values <- function(object, kind, labels = NULL) {
   values <- if (inherits(object, "corLagMidpoint")) coef(object, FALSE, allCoef = TRUE) else coef(object, FALSE)
   if (kind == "corAR1") names(values) <- "Phi"
+  if (kind == "corARMA" && identical(names(values), "Phi")) names(values) <- "Phi1"
   if (kind == "corSymm") {
     pairs <- which(lower.tri(diag(length(labels))), arr.ind = TRUE)
     names(values) <- sprintf("cor(%s,%s)", labels[pairs[, "col"]], labels[pairs[, "row"]])

@@ -171,9 +171,12 @@ describe_linear <- function(fit, surface) {
   result <- list(loglik = fit$logLik, estimates = estimates, se = keyed("fixed", table[, "Std.Error"], rownames(table)))
   x <- surface$coordinates(values)
   result$extras <- tryCatch(covariance_summary(surface$model_at(x), fit$sigma), error = function(condition) NULL)
-  if (surface$restated) {
+  # A covariance of random effects that is singular to rounding overflows in nlme's parameters.
+  singular <- any(vapply(covariances, function(each) all(diag(each) > 0) && rcond(cov2cor(each)) < 1e-13, NA))
+  if (surface$restated || singular) {
     result$loglik <- surface$loglik(x)
     reason <- if (surface$moving_weights) "at its own weights from fitted(.)" else "misstated for a fixed sigma"
+    if (!surface$restated) reason <- "spoilt by rounding at a singular covariance"
     if (abs(result$loglik - fit$logLik) > 1e-4) {
       result$note <- sprintf("R prints a log-likelihood of %.4f, %s; the one shown is recomputed.", fit$logLik, reason)
     }

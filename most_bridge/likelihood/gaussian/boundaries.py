@@ -82,6 +82,17 @@ def settle_boundaries(objective: LinearObjective, optimum: Optimum) -> tuple[Opt
     for index in np.flatnonzero(ran_out[effects:]) + effects:
         edge = (box.lower if optimum.x[index] < 0 else box.upper)[index]
         optimum = settle(objective, optimum, int(index), edge) if np.isfinite(edge) else optimum
+    pinned |= _vanished_strata(objective, optimum)
     if objective.correlation is not None and objective.correlation.creased:
         pinned[effects] = objective.correlation.kink(optimum.x[objective.correlation_span]) == optimum.x[effects]
     return optimum, pinned
+
+
+def _vanished_strata(objective: LinearObjective, optimum: Optimum) -> Mask:
+    """Beside random effects, a stratum's variance can run to 0. The effects' scale moves with it, a little."""
+    far = (optimum.x < -NEAR) & np.isfinite(objective.box.lower) & ~objective.box.touches(optimum.x)
+    far[: objective.correlation_span.stop] = False
+    if optimum.curvature is None or not far.any():
+        return np.zeros(objective.size, dtype=bool)
+    values, vectors = np.linalg.eigh(optimum.curvature)
+    return far & ((vectors[:, np.abs(values) < 1e-4] ** 2).sum(axis=1) > 0.5)
