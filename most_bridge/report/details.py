@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from most_bridge.errors import DataError, LimitError, MostBridgeError
+from most_bridge.errors import DataError, LimitError, MostBridgeError, refuse_past
 from most_bridge.formula.factor import label
 from most_bridge.report.privacy import MOST_INTERCEPTS, has_many_intercepts
 
 REPLICATES, SEED = 200, 1
 MOST_TIMES = 8
+MOST_PAIRS = 1_000_000
 MOST_STATES_ACROSS = 6
 
 
@@ -90,7 +91,7 @@ def _add_plots(details: Details, fit: Any) -> None:
     if fit.spec.model in ("gls", "lme"):
         if fit.spec.correlation is not None or fit.spec.random is not None:
             caption = "The points should follow the fitted line."
-            details.draw(details.plots, "Variogram of the residuals", caption, lambda: fit.plot("variogram"))
+            details.draw(details.plots, "Variogram of the residuals", caption, lambda: _variogram(fit))
         caption = "The points should follow the line."
         details.draw(details.plots, "Normal quantiles of the residuals", caption, lambda: _quantiles(fit))
     elif fit.spec.model == "most" and fit.spec.loading != "none":
@@ -99,6 +100,13 @@ def _add_plots(details: Details, fit: Any) -> None:
         if fit.spec.loading == "decay":
             caption = "The 95% interval lies above the dashed line."
             details.draw(details.plots, "Profile likelihood of rho", caption, fit.plot_rho_profile)
+
+
+def _variogram(fit: Any) -> Any:
+    lengths = np.diff(fit.problem.arrangement.starts, append=fit.nobs).astype(np.int64)
+    pairs = int(lengths @ (lengths - 1)) // 2
+    refuse_past(MOST_PAIRS, pairs, "The number of pairs of rows", 'Use fit.plot("variogram", maxDist=...).')
+    return fit.plot("variogram")
 
 
 def _quantiles(fit: Any) -> Any:

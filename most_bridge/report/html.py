@@ -275,7 +275,7 @@ def _headline(counts: Counter[str], error: str | None) -> tuple[str, str]:
 
     def some(count: int) -> str:
         subject = "The model" if total == 1 else f"{count:,} of {total:,} models"
-        if count == total > 1:
+        if count == total > 1 and not (failed or unchecked):
             subject = "Both models" if total == 2 else f"All {total:,} models"
         return f"{subject} {'is' if count == 1 else 'are'}"
 

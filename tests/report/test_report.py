@@ -1,6 +1,7 @@
 import dataclasses
 import re
 
+import numpy as np
 import pytest
 
 import most_bridge as mb
@@ -110,6 +111,13 @@ def test_a_large_fit_gets_no_figures_and_says_so(report, checked, monkeypatch):
     page = report(checked, details=None)
     assert "for a fit of over 1,000 rows" in page.text
     assert "img" not in page.tags
+
+
+def test_a_long_series_gets_no_variogram(report):
+    fit = mb.gls("y ~ 1", {"y": np.random.default_rng(1).normal(size=3000)}, correlation=mb.corAR1())
+    page = report(fit, details=None)
+    assert "Variogram of the residuals. The number of pairs of rows" in page.text
+    assert page.tags.count("img") == 1
 
 
 def test_a_fault_in_a_plot_loses_only_that_plot(report, checked, monkeypatch):
