@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import most_bridge
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python( needs-r)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -33,3 +35,14 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"`(\w+)`", (ROOT / "docs" / "reference.md").read_text())
+    assert sorted(set(most_bridge.__all__) - set(listed)) == []
+
+
+def test_the_readme_shows_its_examples_real_output(capsys):
+    text = (ROOT / "README.md").read_text()
+    exec(EXAMPLE.search(text)[2], {})
+    assert capsys.readouterr().out.split() == re.search(r"```text\n(.*?)```", text, re.DOTALL)[1].split()
