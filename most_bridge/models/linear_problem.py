@@ -107,11 +107,12 @@ class LinearProblem:
         elif self.visit_model is not None and surface.free.all():
             surface.exact_hessian = self.visit_model.hessian(surface.x)
             surface.jacobian = self.visit_model.jacobian(surface.x)
-        elif self.correlation is not None and self.spec.sigma is None:
+        elif self.correlation is not None:
             first = sum(len(level.names) for level in self.random)
-            if self.correlation.carries_sigma_away(surface.x[first:][: len(self.correlation.box.lower)]):
+            if self.correlation.has_run_away(surface.x[first:][: len(self.correlation.box.lower)]):
                 found, lost = surface.uncertainty, np.zeros(len(surface.links), dtype=bool)
-                lost[first : first + len(self.correlation.names)] = lost[-1] = True
+                lost[first : first + len(self.correlation.names)] = True
+                lost[-1] = self.correlation.schedule.level_free  # sigma then grows without limit
                 se = np.where(lost, np.nan, found.se)
                 surface.uncertainty = Uncertainty(se, found.boundary & ~lost, found.unidentified | lost)
         return surface

@@ -134,7 +134,16 @@ class BoundARMA(BoundCorrelation):
         coefficients += [np.zeros(p + q)] * self.direct
         return [self.working(each) for each in ([] if self.given is None else [self.given]) + coefficients]
 
+    def has_run_away(self, x: Array) -> bool:
+        if self.direct or not self.p:
+            return False
+        span = np.bincount(np.cumsum(~self.schedule.follows)[self.schedule.follows], self.schedule.gaps, 1).max()
+        cancels = np.abs(x[self.p :]).max(initial=0) > 0.98 or self.schedule.level_free
+        return bool(cancels and (1 - np.tanh(np.abs(x[: self.p]).max())) * span < 1e-4)
+
     def notes(self, x: Array) -> list[str]:
+        if self.has_run_away(x):
+            return ["The autoregression has reached a unit root: part of the correlation does not fade with lag."]
         if self.direct or not self.box.touches(x)[self.p :].any():
             return []
         return ["The moving average has a root on the unit circle. Any intervals are conditional on that."]

@@ -62,6 +62,15 @@ def with_jacobian(function: Callable[[Array], Any], x: Array) -> tuple[Any, Arra
     return stepped[0].real, stepped.imag.T / STEP
 
 
+def lower_root(covariance: Array, floor: float = 0.0) -> Array:
+    """A Cholesky factor that exists for a singular matrix too, whose eigenvalues are raised to `floor`."""
+    if len(covariance) == 1:
+        return np.sqrt(np.maximum(covariance, floor))
+    values, vectors = np.linalg.eigh(covariance)
+    root = np.linalg.qr((vectors * np.sqrt(np.maximum(values, floor))).T, mode="r").T
+    return root * np.where(root.diagonal() < 0, -1, 1)
+
+
 def _plain(value: Any) -> Any:
     """A private copy in built-in types, so that `repr` is valid source and equality is plain."""
     if isinstance(value, np.ndarray | np.generic):

@@ -142,8 +142,8 @@ class BoundCorrelation:
         """
         raise NotImplementedError
 
-    def carries_sigma_away(self, x: Array) -> bool:
-        """Whether the fit is on its way to a limit in which sigma is infinite."""
+    def has_run_away(self, x: Array) -> bool:
+        """Whether the fit is on its way to a limit at which none of the parameters means anything by itself."""
         return False
 
     def notes(self, x: Array) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from most_bridge.arrays import Array
 from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Design, Formula, Frame
-from most_bridge.structures.base import Structure, numbers, one_sided
+from most_bridge.structures.base import Structure, lower_root, numbers, one_sided
 from most_bridge.structures.parameters import CORRELATION, LOG, Link
 
 MOST_COLUMNS = 300
@@ -85,17 +85,16 @@ class pdSymm(RandomStructure):
         return basis
 
     def coordinates(self, covariance: Array) -> Array:
-        # A Cholesky factor that exists for a singular matrix too.
-        values, vectors = np.linalg.eigh(covariance)
-        factor = np.linalg.qr((vectors * np.sqrt(np.maximum(values, 0))).T, mode="r").T
-        return (factor * np.where(np.diag(factor) < 0, -1, 1))[np.tri(len(factor), dtype=bool)]
+        return lower_root(covariance)[np.tri(len(covariance), dtype=bool)]
 
     def labels(self, columns: Sequence[str]) -> list[tuple[str, Link]]:
         pairs = [f"cor({first},{second})" for at, first in enumerate(columns) for second in columns[at + 1 :]]
         return [(f"sd({column})", LOG) for column in columns] + [(pair, CORRELATION) for pair in pairs]
 
     def natural(self, covariance: Array) -> Array:
-        sd = np.sqrt(np.diag(covariance))
+        sd = np.sqrt(covariance.diagonal())
+        if len(sd) == 1:
+            return sd
         with np.errstate(invalid="ignore"):
             correlations = (covariance / np.outer(sd, sd))[~np.tri(len(sd), dtype=bool)]
         return np.concatenate([sd, np.where(np.abs(correlations) > 1 - 1e-14, np.sign(correlations), correlations)])
@@ -237,7 +236,8 @@ class BoundRandom:
         refuse_past(MOST_COLUMNS, size, f"The number of random effects for each {group}", "Use a nested level instead.")
         self.transform = np.zeros((size, size))
         self.spans: list[tuple[slice, slice]] = []  # each block's columns and reported parameters
-        bases, labels, first = [], [], 0  # type: list[Array], list[tuple[str, Link]], int
+        labels: list[tuple[str, Link]] = []
+        bases, first = [], 0
         for block, (design, matrix) in zip(self.blocks, fitted):
             if not matrix.size or not matrix.any(axis=0).all():
                 raise DataError(f"The random effects {block.form} have no columns, or one that is all 0.")

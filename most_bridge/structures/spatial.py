@@ -243,7 +243,7 @@ class BoundSpatial(BoundCorrelation):
         by_range = np.vdot(adjoint, self.structure.stretch(scaled)) / values[0]
         if not self.structure.nugget:
             return np.array([by_range])
-        return np.array([by_range * (1 - values[1]), -np.vdot(adjoint, self.structure.shape(scaled))])
+        return np.array([by_range * (1 - values[1]), -float(np.vdot(adjoint, self.structure.shape(scaled)))])
 
     def state_space(self, values: Array, gaps: Array) -> tuple[Array, Array, Array]:
         decay = np.exp(gaps * (-1 / values[0]))
@@ -252,7 +252,7 @@ class BoundSpatial(BoundCorrelation):
     def _is_past_the_data(self, x: Array) -> bool:
         return not self.held[0] and self.natural(x)[0] > self.longest * RUNAWAY ** (1 / self.structure.power)
 
-    def carries_sigma_away(self, x: Array) -> bool:
+    def has_run_away(self, x: Array) -> bool:
         return self.schedule.level_free and self._is_past_the_data(x)
 
     def notes(self, x: Array) -> list[str]:
@@ -260,7 +260,7 @@ class BoundSpatial(BoundCorrelation):
         if self.creased and self.kink(x) == x[0]:
             return [f"The range equals a distance in the data, {range_:.6g}, where corLin's likelihood has a kink."]
         head = f"The range has run away: at {range_:.3g} it is far past the largest distance, {self.longest:.3g}."
-        if self.carries_sigma_away(x):
+        if self.has_run_away(x):
             return [
                 f"{head} The variogram has no sill, so contrasts stand, but not the overall level's standard error. "
                 "For a peak with a finite range, give a starting value."

@@ -8,6 +8,7 @@ from most_bridge.arrays import Array, Indices
 from most_bridge.errors import SpecError, refuse_past
 from most_bridge.formula import Formula, Frame
 from most_bridge.inference.optimise import Box
+from most_bridge.structures.base import lower_root
 from most_bridge.structures.correlation import BoundCorrelation, Correlation, Hint, Pairs
 from most_bridge.structures.parameters import FAR, Between
 from most_bridge.structures.schedule import Schedule, refuse_ties
@@ -92,10 +93,7 @@ class BoundUnstructured(BoundCorrelation):
 
     def working(self, natural: Array) -> Array:
         if not self.direct:
-            # A Cholesky factor that exists for a singular matrix too.
-            values, vectors = np.linalg.eigh(self.square(natural))
-            root = np.linalg.qr((vectors * np.sqrt(np.maximum(values, 1e-30))).T, mode="r").T
-            root *= np.where(root.diagonal() < 0, -1, 1)
+            root = lower_root(self.square(natural), 1e-30)
             left = np.sqrt(np.cumsum(root[:, ::-1] ** 2, axis=1))[:, ::-1]
             return self.box.clip(np.arcsinh(root[self.second, self.first] / left[self.second, self.first + 1]))
         with np.errstate(divide="ignore"):

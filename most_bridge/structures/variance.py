@@ -26,6 +26,7 @@ class Variance(Structure):
     parameters: ClassVar[tuple[Parameter, ...]] = ()
     by_stratum_only: ClassVar[bool] = False  # it has no covariate, and one stratum is the others' reference
     log_linear: ClassVar[bool] = True  # the log of the multiple is linear in the working parameters
+    signless: ClassVar[tuple[str, ...]] = ()  # parameters whose sign has no effect, so that 0 is a boundary
     prefixes: ClassVar[tuple[str, ...]] = ("",)  # of the names of each part's parameters
 
     @property
@@ -114,6 +115,7 @@ class BoundVariance:
         self.held = ~self.free[self.reported]
         self.names = [prefix + self._name(parameter.name, label) for parameter, label in cells]
         self.links = [parameter.link for parameter, _ in cells]
+        self.signless = np.array([each.name in function.signless for each, _ in cells], dtype=bool)[~self.held]
         self.box = Box(*np.array([parameter.bounds for parameter, _ in cells]).reshape(-1, 2)[~self.held].T)
 
     def _name(self, parameter: str, label: str) -> str:
@@ -165,8 +167,8 @@ class BoundVariance:
 
     def _values(self, working: Array) -> Array:
         values = [parameter.from_working(row) for parameter, row in zip(self.function.parameters, working)]
-        values = np.array(self.function.scaled(values, self.size, 1)).reshape(self.free.shape)
-        return np.where(self.free, values, self.held_table)
+        table = np.array(self.function.scaled(values, self.size, 1)).reshape(self.free.shape)
+        return np.where(self.free, table, self.held_table)
 
     def _spread(self, x: Array) -> Array:
         working = np.zeros(self.free.shape)

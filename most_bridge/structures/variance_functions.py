@@ -137,6 +137,7 @@ class varConstProp(_TwoParameters):
     """sd = sigma sqrt(const^2 + prop^2 v^2). Fit it with sigma=1, or one of the three is not identified."""
 
     parameters = (Positive("const"), Real("prop"))
+    signless = ("prop",)
 
     def __init__(self, const: Any = None, prop: Any = None, form: str = "~ fitted(.)", fixed: Any = None) -> None:
         super().__init__(form, fixed, const=const, prop=prop)

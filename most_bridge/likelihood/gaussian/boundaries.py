@@ -76,6 +76,10 @@ def settle_boundaries(objective: LinearObjective, optimum: Optimum) -> tuple[Opt
         for index in np.flatnonzero(np.abs(optimum.x[:effects]) < SMALL_SCALE):
             optimum = settle(objective, optimum, int(index), 0.0)
         pinned[:effects] = optimum.x[:effects] == 0
+    for part, span in zip(objective.variance, objective.variance_spans):
+        for index in np.flatnonzero(part.signless & (np.abs(optimum.x[span]) < SMALL_SCALE)) + span.start:
+            optimum = settle(objective, optimum, int(index), 0.0)
+            pinned[index] = optimum.x[index] == 0
     # A parameter with no effect at all is not identified; one that has run along an asymptote is at its end.
     # Where the residuals' covariance is singular at that end, the results by row would lose all their digits there.
     ran_out = (curvature < 1e-5) & (np.abs(optimum.x) > 2) & (not isinstance(objective.likelihood, WholeLikelihood))
