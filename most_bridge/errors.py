@@ -1,5 +1,6 @@
 """The errors that the library raises."""
 
+from collections.abc import Hashable
 from typing import Any
 
 
@@ -42,9 +43,17 @@ class RUnavailableError(RError):
 def refuse_past(limit: float, size: float, what: str, remedy: str) -> None:
     """Raise before anything of this size is allocated."""
     if size > limit:
-        raise LimitError(f"{what} is {size:,.0f}, past the limit of {limit:,.0f}. {remedy}")
+        shown = f"{size:,.0f}" if size < 1e18 else "over 1e18"
+        raise LimitError(f"{what} is {shown}, past the limit of {limit:,.0f}. {remedy}")
 
 
 def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise SpecError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        raise SpecError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r:.80}.")
+
+
+def require_flags(**flags: object) -> None:
+    """Text such as "False" would otherwise count as true."""
+    for name, value in flags.items():
+        if not isinstance(value, Hashable) or value not in (True, False):
+            raise SpecError(f"{name} must be True or False, not {value!r:.60}.")

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import importlib.util
+import numbers
 import os
 import pickle
 import shutil
@@ -17,7 +18,7 @@ from typing import Any, Self
 
 from most_bridge.bridge.locate import HOW_TO_GET_R, find_r, reference_package
 from most_bridge.bridge.values import decode, encode
-from most_bridge.errors import RError, RUnavailableError
+from most_bridge.errors import RError, RUnavailableError, SpecError
 
 TIME_LIMIT = 600.0
 LONGEST_CONSOLE = 100_000
@@ -53,6 +54,8 @@ class Worker:
 
     def call(self, function: str, /, *, timeout: float | None = None, **values: Any) -> Any:
         """Call a function of the reference package (or "package::name") with plain values; see `values.py`."""
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+            raise SpecError(f"timeout must be a number of seconds above 0, not {timeout!r:.60}.")
         request = pickle.dumps((function, encode(values)))
         with self._lock:
             reply = decode(self._exchange(request, TIME_LIMIT if timeout is None else timeout))
@@ -121,7 +124,16 @@ class Worker:
         executable = find_r()
         if executable is None or importlib.util.find_spec("rpy2") is None:
             raise RUnavailableError(f"{'R' if executable is None else 'rpy2'} was not found. {HOW_TO_GET_R}")
-        self._scratch = Path(tempfile.mkdtemp(prefix="most-bridge-"))
+        scratch = None
+        try:
+            scratch = self._scratch = Path(tempfile.mkdtemp(prefix="most-bridge-"))
+            return self._launch(executable)
+        except OSError as error:
+            if scratch is not None:
+                shutil.rmtree(scratch, ignore_errors=True)
+            raise RProcessError(f"R could not start: {error}. It needs room in the temporary folder.") from error
+
+    def _launch(self, executable: Path) -> subprocess.Popen[bytes]:
         environment = os.environ | {
             "PATH": os.pathsep.join([str(executable.parent), os.environ.get("PATH", os.defpath)]),
             "TMPDIR": str(self._scratch),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from most_bridge.errors import DataError, FormulaError, SpecError
+from most_bridge.errors import DataError, FormulaError, SpecError, refuse_past
 from most_bridge.formula.contrasts import Contrast, make_contrast, require_two_levels
 from most_bridge.formula.evaluate import Evaluator
 from most_bridge.formula.expression import Call, Expression, Name
@@ -14,7 +14,7 @@ from most_bridge.formula.factor import Factor
 from most_bridge.formula.formula import Formula
 from most_bridge.formula.frame import Frame
 from most_bridge.formula.terms import Terms
-from most_bridge.formula.values import Basis, Value, as_numbers, conform, refuse_large_matrix
+from most_bridge.formula.values import MAX_COLUMNS, Basis, Value, as_numbers, conform, refuse_large_matrix
 
 
 class Design:
@@ -35,6 +35,7 @@ class Design:
         frame: Frame,
         contrasts: Mapping[str, Any] | None = None,
         intercept: bool | None = None,
+        most_coefficients: int = MAX_COLUMNS,
     ) -> tuple["Design", np.ndarray]:
         """The design of the terms before any bar, and its matrix. `intercept` overrides the formula's."""
         if not len(frame):
@@ -52,6 +53,8 @@ class Design:
             evaluator.by_row(offset)
         design._learned = evaluator.learned
         design._code(terms, values, frame, {} if contrasts is None else contrasts)
+        size = len(design.names) - design.intercept
+        refuse_past(most_coefficients, size, "The number of coefficients", "Is a number read as text?")
         return design, design._build(values, frame)
 
     def __init__(self, formula: Formula, terms: Terms, frame: Frame, intercept: bool) -> None:

@@ -181,4 +181,6 @@ class Frame:
         spelled = {known.strip().casefold(): known for known in self._names}
         near = difflib.get_close_matches(str(name).casefold(), spelled, n=1)
         hint = f"Did you mean {spelled[near[0]]!r}?" if near else f"Its columns are {list_levels(self.names, 20)}."
+        if self._table_index is not None and name in self._table_index.names:
+            hint = "It is in the index: pass data.reset_index()."
         return DataError(f"The table has no column {name!r}. {hint if spelled else 'It has no columns at all.'}")

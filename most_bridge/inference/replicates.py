@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from most_bridge.errors import MostBridgeError, SpecError, refuse_past
+from most_bridge.seeds import generator_from
 
 Task = Callable[[np.random.Generator], Any]
 Seed = int | np.random.Generator | None
@@ -88,9 +89,7 @@ def check_count(name: str, value: Any, limit: int, least: int = 1) -> None:
 def _entropy(seed: Seed) -> Any:
     if isinstance(seed, np.random.Generator):
         return seed.integers(2**32, size=4).tolist()
-    if seed is not None and (isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0):
-        raise SpecError(f"seed must be a whole number of at least 0, a NumPy Generator or None, not {seed!r:.60}.")
-    return np.random.SeedSequence(None if seed is None else int(seed)).entropy
+    return generator_from(seed).bit_generator.seed_seq.entropy  # type: ignore[attr-defined]
 
 
 def _batches(task: Task, entropy: Any, count: int, workers: int | None) -> Any:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from most_bridge.errors import SpecError, refuse_past, require_choice
+from most_bridge.errors import SpecError, refuse_past, require_choice, require_flags
 from most_bridge.formula import Formula, Frame
 from most_bridge.formula.expression import Name, Number
 from most_bridge.likelihood.dynamics.empirical_bayes import Pooling
@@ -74,8 +74,7 @@ def dynamics(
     if isinstance(passes, bool) or not isinstance(passes, Integral) or passes < 1:
         raise SpecError(f"passes must be a whole number of at least 1, not {passes!r}.")
     refuse_past(MOST_PASSES, passes, "passes", 'The prior settles long before that; or use method="joint".')
-    if robust not in (True, False):
-        raise SpecError(f"robust must be True or False, not {robust!r}.")
+    require_flags(robust=robust)
     if not (isinstance(mads, Real) and mads >= 2):
         raise SpecError(f"mads must be a number of at least 2, or inf for no such bound, not {mads!r}.")
     frame = Frame(data)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array
-from most_bridge.errors import DataError, SpecError, require_choice
+from most_bridge.errors import DataError, SpecError, require_choice, require_flags
 from most_bridge.formula import Frame, quote_name
 from most_bridge.likelihood.dynamics.empirical_bayes import informative
 from most_bridge.likelihood.dynamics.joint import lower_root
@@ -16,6 +16,7 @@ from most_bridge.likelihood.dynamics.modes import Pass
 from most_bridge.likelihood.dynamics.series import PARAMETERS, SMALLEST_ERROR
 from most_bridge.models.dynamics_panel import STANDARD, Panel
 from most_bridge.models.fit import Fit, Parameters, check_level, dropped_note
+from most_bridge.seeds import generator_from
 from most_bridge.structures.parameters import CORRELATION, IDENTITY, LOG
 
 if TYPE_CHECKING:
@@ -165,6 +166,7 @@ class DynamicsFit(Fit):
         with no allowance for the number of subjects. Each subject is judged on its own data, under the first pass's
         weak prior, because a prior fitted to the rest hides a lone exception. `shrunk` uses the final estimates.
         """
+        require_flags(shrunk=shrunk)
         estimates, covariance = self._posterior if shrunk else (self._first_pass.raw, self._first_pass.covariance)
         variances = np.diagonal(covariance, axis1=1, axis2=2)
         centre = self._centre if shrunk else np.median(estimates[informative(self.panel.series)], axis=0)
@@ -232,12 +234,12 @@ class DynamicsFit(Fit):
         right = np.exp(until) * np.expm1(2 * since) * (self._smoothed[after] - mean)
         return mean + (left + right) / np.expm1(2 * (since + until))
 
-    def simulate(self, seed: Any = None) -> pd.Series:
-        """The outcome of new subjects from the fitted population, at the same times."""
-        generator, series = np.random.default_rng(seed), self.panel.series
+    def simulate(self, seed: Any = None) -> pd.DataFrame:
+        """The fit's table, with the outcome of new subjects from the fitted population. Dropped rows get none."""
+        generator, series = generator_from(seed), self.panel.series
         raw = self._centre + generator.standard_normal((len(series), 4)) @ lower_root(self._covariance).T
         standard = draw(series, STANDARD.natural(raw), self._error, generator)
-        return self._by_row(self.units.level + self.units.outcome * standard, "simulated")
+        return self._with_outcome(self.units.level + self.units.outcome * standard)
 
     def summary(self) -> Any:
         from most_bridge.models.summary import Summary

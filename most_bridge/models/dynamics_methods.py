@@ -188,7 +188,7 @@ class JointFit(DynamicsFit):
         return profile_limits(self._surface, list(self._index).index(key), quantile)
 
     def loglik_at(self, estimates: pd.Series) -> float:
-        values = estimates.reindex(self._index).to_numpy(dtype=float)
+        values = self._given(estimates)
         units, correlation = self.units, np.eye(4)
         correlation[PAIRS] = correlation[PAIRS[::-1]] = np.nan_to_num(values[8:14])
         signed = np.concatenate([values[:2] / units.rates, values[14:]])

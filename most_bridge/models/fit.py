@@ -242,7 +242,7 @@ class Fit:
     def _rows_of(self, components: Any) -> Mask:
         if components is None:
             return np.ones(len(self._index), dtype=bool)
-        components = [components] if isinstance(components, str) else list(components)
+        components = list(components) if pd.api.types.is_list_like(components) else [components]
         for component in components:
             require_choice("components", component, tuple(self._index.levels[0]))
         return self._index.get_level_values(0).isin(components)
@@ -291,6 +291,24 @@ class Fit:
 
         return to_r(self, data)
 
+    def _given(self, estimates: Any) -> Array:
+        """`estimates` as `loglik_at` takes them, in the order of this fit's. Those left out stay at their estimates."""
+        if not isinstance(estimates, pd.Series) or estimates.dtype.kind not in "fiu":
+            raise SpecError("estimates must be a Series of numbers. Start from a copy of fit.estimates.")
+        given = dict(zip(estimates.index, estimates.to_numpy(float)))
+        values = [given.pop(key, own) for key, own in self.estimates.items()]
+        if given:
+            raise SpecError(f"The fit has no parameter {next(iter(given))!r}. Start from a copy of fit.estimates.")
+        return np.array(values)
+
+    def _with_outcome(self, outcome: Array) -> pd.DataFrame:
+        """The caller's table with this outcome at `rows` and none elsewhere, as `refit` takes it."""
+        response = Formula.parse(self.spec.arguments()["formula"]).response
+        assert response is not None
+        column = np.full(len(self.frame), np.nan)
+        column[self.rows] = outcome
+        return self.frame.assign({response.name if isinstance(response, Name) else response.text: column}).to_pandas()
+
     def _by_row(self, values: Array, name: str) -> pd.Series:
         """Values for `rows`, in the caller's order and with the caller's index."""
         order = np.argsort(self.rows, kind="stable")
@@ -305,8 +323,8 @@ class Fit:
 
 
 def check_level(level: float) -> None:
-    if not (isinstance(level, int | float) and 0 < level < 1):
-        raise SpecError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
+        raise SpecError(f"level must be between 0 and 1, such as 0.95, not {level!r:.60}.")
 
 
 def dropped_note(dropped: int, reason: str = "with an empty cell") -> list[str]:

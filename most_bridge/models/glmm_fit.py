@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from most_bridge.arrays import Array
 from most_bridge.errors import ConvergenceError, DataError, SpecError
 from most_bridge.formula import Formula
 from most_bridge.inference.profile import profile_limits
@@ -140,8 +139,7 @@ class LaplaceFit(LatentRows):
 
     def loglik_at(self, estimates: pd.Series) -> float:
         """The Laplace log-likelihood at these parameters. Those left out stay at their estimates."""
-        given = dict(zip(estimates.index, estimates.to_numpy(float)))
-        values: Array = np.array([given.get(key, own) for key, own in self.estimates.items()])
+        values = self._given(estimates)
         with np.errstate(all="ignore"):
             return -float(self.objective(self.objective.working(*np.split(values, [len(self.params)])))[0])
 

@@ -17,6 +17,7 @@ from most_bridge.models.arrangement import group_expressions
 from most_bridge.models.gaussian_shared import group_index, known_groups
 from most_bridge.models.glmm_base import GlmmFit
 from most_bridge.models.glmm_outcome import with_outcome
+from most_bridge.seeds import generator_from
 from most_bridge.structures.arma import corARMA
 from most_bridge.structures.serial import corAR1
 
@@ -160,7 +161,7 @@ class LatentRows(GlmmFit):
 
     def simulate(self, seed: Any = None) -> pd.DataFrame:
         """The fit's table with a new outcome, drawn with new latent variables. Rows that were dropped get none."""
-        objective, generator, unit = self.objective, np.random.default_rng(seed), self.predictor.unit
+        objective, generator, unit = self.objective, generator_from(seed), self.predictor.unit
         eta = self.exog @ self.params.to_numpy() + self.offset
         for level, span, grouping in zip(objective.random, objective.effect_spans, self.arrangement.groupings):
             effects = (

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.errors import DataError, SpecError, refuse_past, require_choice
+from most_bridge.errors import DataError, SpecError, refuse_past, require_choice, require_flags
 from most_bridge.formula import Formula
 from most_bridge.models.gaussian_shared import residual_type
 from most_bridge.models.linear_rows import RowResults
@@ -117,7 +117,9 @@ class ResidualChecks(RowResults):
         """
         from most_bridge.structures.spatial import METRICS
 
-        metric = metric or (None if form else getattr(self.problem.spec.correlation, "metric", None)) or "euclidean"
+        require_flags(robust=robust, nearest=nearest)
+        if metric is None:
+            metric = getattr(self.problem.spec.correlation if form is None else None, "metric", None) or "euclidean"
         require_choice("metric", metric, tuple(METRICS))
         require_choice("collapse", collapse, ("quantiles", "fixed", "none"))
         if not isinstance(nint, int | np.integer) or nint < 1:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from most_bridge.errors import ConvergenceError, SpecError, require_choice
+from most_bridge.errors import ConvergenceError, SpecError, require_choice, require_flags
 from most_bridge.formula import Formula, Frame
 from most_bridge.inference.optimise import Box
 from most_bridge.inference.profile import profile_limits
@@ -120,8 +120,7 @@ class LinearFit(CoefficientTests, Covariances, ResidualChecks):
 
     def loglik_at(self, estimates: pd.Series) -> float:
         """The log-likelihood at these parameters, with the coefficients profiled out."""
-        values = dict(zip(estimates.index, estimates.to_numpy(float)))
-        natural = np.array([values.get(key, own) for key, own in zip(self._others.keys, self._others.values)])
+        natural = self._given(estimates)[len(self.params) :]
         with np.errstate(all="ignore"):
             return -float(self.objective.variant(repair=True)(self.objective.working(natural))[0])
 
@@ -142,6 +141,7 @@ class LinearFit(CoefficientTests, Covariances, ResidualChecks):
         """
         from most_bridge.models.linear_prediction import predictions
 
+        require_flags(serial=serial)
         depth = self._level(level)
         if new is None and interval is None and not serial:
             return self.fitted(level).rename("prediction")

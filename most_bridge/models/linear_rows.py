@@ -8,13 +8,14 @@ import pandas as pd
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import SpecError
-from most_bridge.formula import Frame, Name
+from most_bridge.formula import Frame
 from most_bridge.likelihood.gaussian.engine import Evaluation
 from most_bridge.likelihood.gaussian.objective import LinearObjective
 from most_bridge.models.arrangement import group_expressions
 from most_bridge.models.fit import Fit
 from most_bridge.models.gaussian_shared import group_index, known_groups, residual_type
 from most_bridge.models.linear_problem import LinearProblem
+from most_bridge.seeds import generator_from
 
 
 class RowResults(Fit):
@@ -49,7 +50,7 @@ class RowResults(Fit):
         levels = len(self.problem.random)
         if level is not None and (not isinstance(level, int | np.integer) or not least <= level <= levels):
             raise SpecError(f"level must be a whole number from {least} to {levels}, not {level!r}.")
-        return levels if level is None else level
+        return levels if level is None else int(level)
 
     def _through_factor(self, values: Array, operation: str) -> Array:
         """Whiten or colour (variables, rows) by the fitted correlation."""
@@ -125,7 +126,7 @@ class RowResults(Fit):
 
     def simulate(self, seed: Any = None) -> pd.DataFrame:
         """The fit's table with a new outcome, drawn with new random effects. Rows that were dropped get none."""
-        problem, generator = self.problem, np.random.default_rng(seed)
+        problem, generator = self.problem, generator_from(seed)
         outcome = self._fitted[0].copy()
         for level, grouping, span in zip(problem.random, problem.arrangement.groupings, self.objective.random_spans):
             effects = (
@@ -133,7 +134,4 @@ class RowResults(Fit):
             )
             outcome += np.einsum("ij,ij->i", level.columns, effects[grouping.codes]) * self.effect_unit
         outcome += self._through_factor(generator.standard_normal((1, self.nobs)), "colour")[0] * self._residual_sd
-        column = np.full(len(self.frame), np.nan)
-        column[self.rows] = outcome
-        name = problem.response.name if isinstance(problem.response, Name) else problem.response.text
-        return self.frame.assign({name: column}).to_pandas()
+        return self._with_outcome(outcome)

@@ -91,9 +91,8 @@ class Predictors:
         cls, formula: Any, partial: Any, constraint: Any, frame: Frame, outcome: Outcome, contrasts: Any
     ) -> tuple["Predictors", Array, Array, Array | None]:
         self = cls()
-        self.design, matrix = Design.fit(formula, frame, contrasts, intercept=True)
+        self.design, matrix = Design.fit(formula, frame, contrasts, intercept=True, most_coefficients=MOST_COEFFICIENTS)
         self.names = list(self.design.names[1:])
-        refuse_past(MOST_COEFFICIENTS, len(self.names), "The number of coefficients", "Is a number read as text?")
         self.outcome = Outcome(outcome.name, outcome.factor.with_codes(outcome.codes[:0]))
         self.pattern, self.sources = np.empty((outcome.size - 1, 0)), np.empty(0, dtype=np.intp)
         partial_matrix = matrix[:, :0]
@@ -172,9 +171,11 @@ def whitener(columns: Array, names: list[str]) -> tuple[Array, Array, Array]:
         centred = np.subtract(columns, centre[:, None], out=columns)
         gram = centred @ centred.T / count
     spread = np.sqrt(gram.diagonal())
-    for name, mean, sd in zip(names, centre, spread):
+    for name, mean, sd, line in zip(names, centre, spread, centred):
         if not np.isfinite(sd):
             raise DataError(f"{name} is too large to square. Rescale it.")
+        if sd < 1e-140 and line.any() and abs(mean) < 1e-120:
+            raise DataError(f"{name} is too small to square. Rescale it.")
         if sd <= 1e-14 * abs(mean):
             raise DataError(f"{name} is constant in the rows used, so it is confounded with the intercepts. Remove it.")
     correlation = gram / np.outer(spread, spread)

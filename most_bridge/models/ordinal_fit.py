@@ -180,10 +180,7 @@ class OrdinalFit(Prediction, Fit):
         return Parameters(self._loading_keys(), values, list(self.loading.links), np.zeros(len(values), dtype=bool))
 
     def loglik_at(self, estimates: pd.Series) -> float:
-        if not self._index.isin(estimates.index).all():
-            absent = self._index[~self._index.isin(estimates.index)][0]
-            raise SpecError(f"estimates has no value for {absent}. Start from a copy of fit.estimates.")
-        values = estimates.reindex(self._index).to_numpy(dtype=float)
+        values = self._given(estimates)
         theta = values[: self._rows.size]
         if self.loading is not None:
             named = dict(zip(self.loading.names, values[self._rows.size :]))

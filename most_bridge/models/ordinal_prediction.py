@@ -12,6 +12,7 @@ from most_bridge.formula import Factor, Frame
 from most_bridge.likelihood.ordinal.links import CumulativeLink
 from most_bridge.likelihood.ordinal.quadrature import nodes_for, normal_rule
 from most_bridge.models.ordinal_design import Outcome, Predictors
+from most_bridge.seeds import generator_from
 from most_bridge.structures.loading import Loading
 
 KINDS = ("probability", "exceedance", "mean", "quantile", "linear")
@@ -137,7 +138,7 @@ class Prediction:
     def simulate(self, seed: Any = None) -> pd.DataFrame:
         """The rows used, with an outcome drawn from the fit, and new random effects if it has them."""
         self.require_convergence()
-        generator, frame = np.random.default_rng(seed), self._used
+        generator, frame = generator_from(seed), self._used
         intercepts, _, gamma, working = self.split()
         linear, partial = self._linear(frame)
         if self.loading is not None and self.subjects is not None:

@@ -1,9 +1,10 @@
 """What every model's spec has in common."""
 
+import inspect
 from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
-from most_bridge.errors import SpecError
+from most_bridge.errors import SpecError, require_choice
 from most_bridge.formula import Formula
 
 
@@ -33,7 +34,10 @@ class Spec:
         """Fit this model to a table, with any arguments changed."""
         import most_bridge
 
-        return getattr(most_bridge, self.model)(data=data, **(self.arguments() | changes))
+        function = getattr(most_bridge, self.model)
+        for name in changes:
+            require_choice(f"An argument of {self.model}", name, tuple(inspect.signature(function).parameters))
+        return function(data=data, **(self.arguments() | changes))
 
     def to_python(self, data: str = "data") -> str:
         """The call as Python source, for a table named `data` and the library imported as `mb`."""

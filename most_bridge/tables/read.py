@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from most_bridge.errors import DataError, MostBridgeError, SpecError, refuse_past
+from most_bridge.files import as_path
 from most_bridge.tables.sheets import read_delimited, read_workbook
 from most_bridge.tables.typed import read_parquet, read_rds, read_statistical
 
@@ -22,7 +23,7 @@ def read_table(path: str | os.PathLike[str], *, sheet: str | None = None, encodi
     `sheet` names an Excel sheet; the default is the first that holds a table. `encoding` is that of a text, SAS or
     Stata file; the default is UTF-8, or what a SAS or Stata file declares.
     """
-    path = Path(path)
+    path = as_path(path)
     readers: dict[str, Callable[[Path], pd.DataFrame]] = {
         **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), partial(read_delimited, encoding=encoding or "utf-8")),
         **dict.fromkeys(_WORKBOOKS, partial(read_workbook, sheet=sheet)),

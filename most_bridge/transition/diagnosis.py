@@ -15,6 +15,7 @@ from most_bridge.transition.diagnosis_advice import advise
 from most_bridge.transition.diagnosis_placing import place
 from most_bridge.transition.diagnosis_result import Diagnosis
 from most_bridge.transition.diagnosis_statistics import Features, Measurer
+from most_bridge.transition.gaps import NOTABLE_SHARE_AFTER_GAPS
 from most_bridge.transition.target import (
     SCORES,
     Floor,
@@ -27,7 +28,6 @@ from most_bridge.transition.target import (
 )
 
 MAX_REPLICATES = 100_000
-NOTABLE_SHARE_AFTER_GAPS = 0.05
 
 
 def diagnose(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array
-from most_bridge.errors import ConvergenceError, SpecError, require_choice
+from most_bridge.errors import ConvergenceError, SpecError, require_choice, require_flags
 from most_bridge.inference.optimise import Box, Optimum, best_of, minimise
 from most_bridge.structures.correlation import STEP
 from most_bridge.structures.floor import corFloorExp
@@ -64,6 +64,7 @@ def closest_transition(
     """
     require_choice("loading", loading, NAMED_LOADINGS)
     require_choice("baseline", baseline, BASELINES)
+    require_flags(lag_by_time=lag_by_time)
     at = visit_times(times, MAX_VISITS)
     if len(at) < 3:
         raise SpecError(f"A correlation pattern needs at least 3 follow-up times, not {len(at)}.")

@@ -160,8 +160,8 @@ def test_fits_pickle_update_simulate_and_plot(data, bayes, joint):
     for fit in (bayes, joint):
         copy = pickle.loads(pickle.dumps(fit))
         pd.testing.assert_frame_equal(copy.subject_intervals(), fit.subject_intervals())
-        pd.testing.assert_series_equal(copy.simulate(seed=1), fit.simulate(seed=1))
-        assert fit.simulate(seed=2).std() == pytest.approx(data.y.std(), rel=0.3)
+        pd.testing.assert_frame_equal(copy.simulate(seed=1), fit.simulate(seed=1))
+        assert fit.simulate(seed=2).y.std() == pytest.approx(data.y.std(), rel=0.3)
         assert len(fit.plot().axes) == 2
     assert bayes.update(method="joint").llf == joint.llf
     assert bayes.update("I(2 * y) ~ .").sigma == pytest.approx(2 * bayes.sigma)

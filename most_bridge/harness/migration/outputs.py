@@ -13,7 +13,7 @@ import pandas as pd
 
 import most_bridge
 from most_bridge.errors import MostBridgeError
-from most_bridge.files import write_atomically
+from most_bridge.files import as_path, write_atomically
 from most_bridge.harness.goldens import Golden
 from most_bridge.harness.migration.data_files import data_files
 from most_bridge.harness.migration.fits import MigratedFit
@@ -40,7 +40,7 @@ class Outputs:
 
     @classmethod
     def named(cls, source: str, folder: str | os.PathLike[str]) -> "Outputs":
-        stem, folder = identifier(Path(source).stem, "script"), Path(folder)
+        stem, folder = identifier(Path(source).stem, "script"), as_path(folder, "out")
         names = (f"{stem}_fits.py", f"test_{stem}.py", f"{stem}_data", f"test_{stem}", "report.json", "report.html")
         return cls(folder, *(folder / name for name in names))
 

@@ -12,6 +12,7 @@ from typing import Any
 from most_bridge.bridge import RProcessError, call
 from most_bridge.bridge.live import is_r_object, save_live_fit
 from most_bridge.errors import DataError, RError, RUnavailableError, SpecError
+from most_bridge.files import as_path
 from most_bridge.formula import Frame
 from most_bridge.harness.migration.capture import TIME_LIMIT, FilePath, ScriptRun
 from most_bridge.harness.migration.fits import MigratedFit, migrate_fit
@@ -67,7 +68,7 @@ def migrate(
     seconds. The folder `out` gets a Python script, a copy of the data that the fits used, goldens, a pytest file and
     reports. Files that are already there are replaced only with `overwrite`. `progress` is called with each fit.
     """
-    run = ScriptRun(Path(script), directory, timeout)
+    run = ScriptRun(as_path(script, "script"), directory, timeout)
     outputs = Outputs.named(run.script.name, out)
     outputs.prepare(overwrite)
     names, fits, notes = Names(), [], []

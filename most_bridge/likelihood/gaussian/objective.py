@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from most_bridge.arrays import Array
+from most_bridge.errors import DataError
 from most_bridge.inference.optimise import Box
 from most_bridge.likelihood.gaussian.engine import Evaluation, GaussianLikelihood, Point
 from most_bridge.structures.correlation import BoundCorrelation
@@ -16,6 +17,7 @@ from most_bridge.structures.variance import BoundVariance
 
 # A random effect a million times the residual SD: the residuals have vanished, as far as cross-products can tell.
 LARGEST_EFFECT = 14.5
+LARGEST_LOG_SD = 300.0
 
 
 class LinearObjective:
@@ -108,7 +110,13 @@ class LinearObjective:
 
     def units(self, x: Array) -> tuple[float, float]:
         """Sigma, and the unit of the random effects' factors, when `x` has an explicit sigma or `sigma` is fixed."""
-        typical = np.exp(self._log_sd(x)[1])
+        centre = self._log_sd(x)[1]
+        if abs(centre) > LARGEST_LOG_SD:
+            raise DataError(
+                "The covariate of the variance function is so far from 0 that sigma, the SD there, is too "
+                f"{'small' if centre > 0 else 'large'} to compute. Centre or rescale that covariate."
+            )
+        typical = np.exp(centre)
         if self.sigma is not None:
             return self.sigma, self.sigma * typical
         unit = np.exp(x[self.size]) * self.likelihood.regression.scale

@@ -8,6 +8,7 @@ from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError
 
 COLLINEAR = 1e-10
+LARGEST_VALUE = 1e120
 
 
 class Regression:
@@ -27,6 +28,7 @@ class Regression:
         # Beside an intercept, centring is exact and keeps the digits of columns such as dates.
         shift = np.eye(self.size + 1)
         lengths = np.sqrt(np.einsum("ij,ij->i", table, table))
+        require_moderate(table, lengths, [*names, outcome])
         if self.size and (table[0] == 1).all():
             shift[0, 1:] = table[1:].mean(axis=1)
             table[1:] -= shift[0, 1:, None]
@@ -54,6 +56,16 @@ class Regression:
         """Orthonormal rows `A` and a matrix `M`: the chosen coefficients are `least_squares + M A standard`."""
         rows, matrix = np.linalg.qr(self.transform[chosen].T)
         return rows.T, matrix.T
+
+
+def require_moderate(table: Array, lengths: Array, names: Sequence[str]) -> None:
+    """Refuse a row of `table` whose squares, or their reciprocals, would leave the range of a float."""
+    for at in np.flatnonzero(~((lengths > 1 / LARGEST_VALUE) & (lengths < LARGEST_VALUE))):
+        if largest := np.abs(table[at]).max():
+            size = "large" if largest > 1 else "small"
+            raise DataError(
+                f"{names[int(at)]} is too {size} to square: its largest value is {largest:.3g}. Rescale it."
+            )
 
 
 def _triangle(table: Array) -> Array:
