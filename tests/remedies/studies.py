@@ -37,25 +37,26 @@ def windows(time, y, kappa):
     return means
 
 
-def plain_loglik(table, family, estimates):
-    """For `y ~ yprev + tx` with the decay loading."""
+def plain_loglik(table, family, estimates, u_count=71):
+    """For `y ~ yprev + tx` with the decay or the flat loading."""
     at = estimates.droplevel(0)
-    nodes = np.linspace(-7, 7, 71)
-    masses = np.exp(-(nodes**2) / 2) / np.exp(-(nodes**2) / 2).sum()
+    nodes, u = np.linspace(-7, 7, 71), np.linspace(-7, 7, u_count)
+    masses, u_masses = (np.exp(-(each**2) / 2) / np.exp(-(each**2) / 2).sum() for each in (nodes, u))
     scales, total = np.exp(at.get("sigma_v", 0) * nodes), 0.0
     for _, rows in table.sort_values("time").groupby("id"):
         time, y = rows.time.to_numpy(), rows.y.to_numpy()
         mean = at["yprev"] * windows(time, y, at.get("kappa", 0)) + at["tx"] * rows.tx.to_numpy()
         used = ~np.isnan(mean + y)
-        w = at["sigma_u"] * (at["w_inf"] + (1 - at["w_inf"]) * at["rho"] ** (time[used] - time[1]))
+        w_inf, rho = at.get("w_inf", 1), at.get("rho", 0)
+        w = at["sigma_u"] * (w_inf + (1 - w_inf) * rho ** (time[used] - time[1]))
         if family == "gaussian":
             residual = (y - mean - at["(Intercept)"])[used]
             covariances = (np.outer(w, w) + (at["sigma"] * scale) ** 2 * np.eye(len(w)) for scale in scales)
             given = [multivariate_normal.pdf(residual, cov=covariance) for covariance in covariances]
         else:
             cuts = np.array([np.inf, *at.filter(like="y>="), -np.inf])
-            level, shift = y[used].astype(int), mean[used] + np.outer(nodes, w)
+            level, shift = y[used].astype(int), mean[used] + np.outer(u, w)
             upper, lower = (expit((cuts[cut] + shift) / scales[:, None, None]) for cut in (level - 1, level))
-            given = (upper - lower).prod(axis=2) @ masses
+            given = (upper - lower).prod(axis=2) @ u_masses
         total += np.log(masses @ given)
     return total

@@ -95,3 +95,12 @@ def test_an_extreme_subject_is_integrated():
     )
     expected = np.log(np.exp(joint).sum(axis=0) * 0.005 / found.sigma_v / (2 * np.pi) ** 3.5).sum()
     assert found.llf == pytest.approx(expected, abs=2e-5)
+
+
+def test_a_wide_spread_of_scales_is_integrated():
+    """Calm subjects' likelihoods are then all but steps in u."""
+    table = study("logit", 16, 3, sigma_v=1.2)
+    found = fit(table, "logit", **VOLATILITY)
+    chosen = found.estimates.copy()
+    chosen["volatility", "sigma_v"], chosen["loading", "sigma_u"] = 1.3, 2.0
+    assert found.loglik_at(chosen) == pytest.approx(plain_loglik(table, "logit", chosen, 4001), abs=2e-5)

@@ -16,10 +16,11 @@ from most_bridge.likelihood.ordinal.quadrature import log_rule
 from most_bridge.likelihood.remedies.predictor import Lines, Predictor
 
 # The rules tried in turn. With two effects, z gets the rule before u's, because its posterior is nearer to normal.
-COUNTS = (3, 5, 7, 11, 15, 19, 25, 33, 45, 65, 97, 145, 217, 325)
+COUNTS = (3, 5, 7, 11, 15, 19, 25, 33, 45, 65, 97, 145, 217)
 TOP = len(COUNTS) - 2
 CELLS = 40_000
 FINEST = 1e-8
+WIDE = (0.5, 0.7, 0.9)
 
 
 class Nodes(NamedTuple):
@@ -95,15 +96,20 @@ class Integral:
         for rung in np.unique(rungs).tolist():
             chosen = subjects[rungs == rung]
             chosen = chosen[np.argsort(-self.costs[chosen], kind="stable")]
-            (outer, outer_weights), (inner, inner_weights) = map(log_rule, self.counts(rung))
+            (outer, outer_weights), inner = log_rule(self.counts(rung)[0]), self.counts(rung)[1]
             while len(chosen):
-                count = max(1, CELLS // (len(outer) * len(inner) * self.costs[chosen[0]]))
+                count = max(1, CELLS // (len(outer) * inner * self.costs[chosen[0]]))
                 some, chosen = chosen[:count], chosen[count:]
-                z_mean, z_sd, u_mean, slope, u_sd = self.centres[:, some, None, None]
-                away = z_sd * outer[:, None]
-                z, u = z_mean + away, u_mean + slope * away + u_sd * inner
-                log_weights = outer_weights[:, None] + inner_weights + np.log(z_sd * u_sd) - (z * z + u * u) / 2
-                yield Nodes(some, z, u, log_weights)
+                z_mean, z_sd = self.centres[:2, some, None, None]
+                z = z_mean + z_sd * outer[:, None]
+                u, u_weights = self.nodes_of_u(some, z, rung)
+                yield Nodes(some, z, u, outer_weights[:, None] + np.log(z_sd) + u_weights - (z * z + u * u) / 2)
+
+    def nodes_of_u(self, subjects: Indices, z: Array, rung: int) -> tuple[Array, Array]:
+        """For each value of z: nodes, and log weights as `log_rule` gives them."""
+        z_mean, _, u_mean, slope, u_sd = self.centres[:, subjects, None, None]
+        nodes, log_weights = log_rule(self.counts(rung)[1])
+        return u_mean + slope * (z - z_mean) + u_sd * nodes, log_weights + np.log(u_sd)
 
     def by_subject(self, lines: Lines, subjects: Indices, rungs: Indices) -> Array:
         values = np.empty(len(self.starts))
@@ -144,13 +150,14 @@ class Integral:
     def adapt(self, x: Array, accuracy: float | None) -> bool:
         """Choose nodes that give the log-likelihood at `x` to this accuracy, or else the fewest. False if none do."""
         lines = self.lines(x)
-        self.rungs[:] = 0
+        # A wide spread of scales makes the posteriors far from normal.
+        self.rungs[:] = lowest = int(np.searchsorted(WIDE, abs(self.sigma_v(x))))
         if not self.allows(lines):
             return True
-        self.centre(lines, 0 if accuracy is None else 1)
+        self.centre(lines, lowest + (accuracy is not None))
         if accuracy is None or max(self.counts(0)) == 1:
             return True
-        self.rungs[:] = 1 if accuracy > 1e-4 else 2
+        self.rungs[:] = lowest + (1 if accuracy > 1e-4 else 2)
         unsettled, tolerance = self.everyone, max(2 * accuracy / len(self.starts), FINEST)
         values = self.by_subject(lines, unsettled, self.rungs)
         while len(unsettled) and self.rungs[unsettled[0]] < TOP:
