@@ -151,9 +151,11 @@ def test_an_sd_of_zero_is_an_answer(most):
     assert lower == 0 < upper < 1
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_search_reaches_a_dense_grid(seed):
-    assert max(shortfalls(np.random.default_rng(seed)).values()) < ALLOWED_SHORTFALL
+@pytest.mark.parametrize("study", [0, 164])
+def test_the_search_reaches_a_dense_grid(study):
+    """The second has a peak at a low rho, on a ridge that an upward scan joins late."""
+    generator = np.random.default_rng(np.random.SeedSequence(1, spawn_key=(study,)))
+    assert max(shortfalls(generator).values()) < ALLOWED_SHORTFALL
 
 
 @pytest.mark.parametrize("seed", [27, 44, 156])

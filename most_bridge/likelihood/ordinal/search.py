@@ -5,11 +5,12 @@ at a large one. The SD is therefore scanned first, and the search over the loadi
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from most_bridge.arrays import Array, Mask
-from most_bridge.inference.loading_search import LoadingSearch, search_loading, settle_loading
+from most_bridge.inference.loading_search import HOPELESS, LoadingSearch, search_loading, settle_loading
 from most_bridge.inference.optimise import Box, Optimum, best_of
 from most_bridge.likelihood.ordinal.independent import Solution
 from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
@@ -56,6 +57,8 @@ class _Search:
         loading = self.likelihood.loading
         starts = self.scan_scale(independent)
         searches = [search_loading(loading, self.solve, others, self.box, scale) for others, scale in starts]
+        if loading.has_rho:
+            self.sweep_back()
         if self.shallow and loading.scales > 1:
             self.try_lopsided(starts[0][0])
         assert self.best is not None
@@ -108,6 +111,18 @@ class _Search:
                     chosen.add(near)
         self.shallow = sum(value < min(values) + hopeless for value in values[1:]) >= 3
         return [(points[at], scales[at]) for at in sorted(chosen, key=values.__getitem__)]
+
+    def sweep_back(self) -> None:
+        """The scan goes up in rho, so a ridge that it joins part of the way along may peak further down."""
+        best = {peak.x[-1]: peak for peak in sorted(self.peaks, key=lambda peak: -peak.value)}
+        least = min(peak.value for peak in best.values())
+        for higher, lower in pairwise(sorted(best, reverse=True)):
+            if best[higher].value < min(least + HOPELESS, best[lower].value - 0.1):
+                found = self.solve(np.append(best[higher].x[:-1], lower), self.box.holding(-1, lower), None, True)
+                if found.value < best[lower].value - 0.05:
+                    best[lower] = found
+                    if found.value < least + HOPELESS:
+                        self.solve(found.x, self.box, None, False)
 
     def try_lopsided(self, others: Array) -> None:
         """Where the data say little about the SD, one scale alone may peak far above where equal ones do."""
