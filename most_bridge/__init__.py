@@ -35,6 +35,7 @@ _EXPORTS = {
     "structures.variance_functions": "varFixed varIdent varPower varExp varConstPower varConstProp varComb",
     "harness.migration": "migrate from_r",
     "report.html": "write_report",
+    "structures.random_classes": "pdSymm pdLogChol pdNatural pdDiag pdIdent pdCompSymm pdBlocked",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBPACKAGES = ("datasets",)
