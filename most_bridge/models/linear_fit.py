@@ -46,7 +46,7 @@ class LinearFit(CoefficientTests, Covariances, ResidualChecks):
             )
         self.llf = -float(self.optimum.value)
         self.n_parameters = len(self.design.names) + objective.size + (spec.sigma is None)
-        self.evaluation = objective.evaluate(self.optimum.x)
+        self.evaluation = self.solution.evaluation()
         # The surface has sigma among its parameters, as nlme's intervals do.
         self.objective = objective.variant(explicit_sigma=True)
         self.x = np.append(self.optimum.x, [np.log(self.evaluation.variance) / 2] * (spec.sigma is None))

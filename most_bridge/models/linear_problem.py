@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from most_bridge.arrays import Array
+from most_bridge.errors import DataError
 from most_bridge.formula import Design, Formula, Frame
-from most_bridge.inference.optimise import minimise
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.gaussian import visits
 from most_bridge.likelihood.gaussian.engine import Evaluation, GaussianLikelihood
@@ -48,6 +48,19 @@ class LinearProblem:
             self.correlation = spec.correlation.bind(replace(arranged.schedule, level_free=self._ignores_levels()))
         self.variance = [] if spec.weights is None else bind_variance(spec.weights, frame, arranged.met)
         self.reweighted = [part for part in self.variance if part.uses_fitted]
+        if spec.sigma is None and (self.random or (self.correlation is not None and not self.correlation.held.all())):
+            self._require_change()
+
+    def _require_change(self) -> None:
+        """An outcome that is constant within groups, as a baseline value is, has a likelihood without a maximum."""
+        blocks, outcome = self.arrangement.blocks, self.endog - self.offset
+        if blocks is None or 2 * len(self.arrangement.starts) > len(outcome):
+            return
+        if not ((outcome[1:] != outcome[:-1]) & (blocks.codes[1:] == blocks.codes[:-1])).any():
+            raise DataError(
+                f"{self.response.text} never changes within any {blocks.name}, so there is no variance within them "
+                "to model. Fit one row for each."
+            )
 
     def _ignores_levels(self) -> bool:
         starts, regression = self.arrangement.starts, self.regression
@@ -90,7 +103,7 @@ class LinearProblem:
             self.by_row = likelihood
         objective = self.objective(likelihood)
         if not objective.size:
-            return Solution(objective, minimise(objective, np.empty(0), objective.box), np.empty(0, dtype=bool))
+            return Solution.without_parameters(objective)
         starts = starting_values(objective, self.variance, self.arrangement.starts)
         if not visits.suits(objective):
             return solve(objective, starts)

@@ -1,4 +1,5 @@
-# Times each statement of a script that makes one gls or lme fit, by its line. Only assignments and settings are run.
+# Times each statement of a script that makes one gls or lme fit, by its line, at its fastest.
+# Only assignments and settings are run.
 time_script <- function(path, repeats) {
   statements <- parse(path, keep.source = TRUE)
   scope <- globalenv()
@@ -16,7 +17,7 @@ time_script <- function(path, repeats) {
         run()
         as.numeric(Sys.time() - start, units = "secs")
       })
-      times[[as.character(attr(statements, "srcref")[[i]][[1]])]] <- stats::median(seconds)
+      times[[as.character(attr(statements, "srcref")[[i]][[1]])]] <- min(seconds)
     }
     try(suppressWarnings(suppressMessages(eval(code, scope))), silent = TRUE)
   }

@@ -1,10 +1,10 @@
 """The fits of chapters 1, 2, 4 and 5 of Pinheiro and Bates, from the scripts that nlme installs.
 
-R repeats each script's own statement. `python -m validation.benchmarks.book` lists every fit's times.
+R repeats each script's own statement. Many fits take a millisecond or two, so each side counts its fastest run, from
+rounds taken in turn. `python -m validation.benchmarks.book` lists every fit's times.
 """
 
 import functools
-import statistics
 import tempfile
 import timeit
 from pathlib import Path
@@ -19,30 +19,33 @@ from validation.benchmarks.linear import whole
 from validation.benchmarks.workload import Workload
 from validation.migration import CHAPTERS, nlme_scripts
 
-REPEATS = 7
+ROUNDS, REPEATS = 3, 3
 SIDES = {"ours": "loglik", "nlme": "nlme loglik"}
 
 
 def timed(record, r_seconds):
     fit = translate(record).fit
-    seconds = timeit.repeat(lambda: whole(fit()), "gc.enable()", number=1, repeat=REPEATS + 1)[1:]
-    times = {"ours": statistics.median(seconds), "nlme": r_seconds, "ratio": r_seconds / statistics.median(seconds)}
-    return {"name": record["name"], **times, "loglik": fit().llf, "nlme loglik": record["result"]["loglik"]}
+    seconds = min(timeit.repeat(lambda: whole(fit()), "gc.enable()", number=1, repeat=REPEATS))
+    return {"ours": seconds, "nlme": r_seconds, "loglik": fit().llf, "nlme loglik": record["result"]["loglik"]}
+
+
+def chapter(script, folder):
+    records = list(ScriptRun(script, folder).records())
+    with Worker(directory=folder) as r:
+        r.call("base::source", file=str(Path(__file__).with_name("book.R")))
+        for _ in range(ROUNDS):
+            seconds = r.call("base::do.call", what="time_script", args={"path": str(script), "repeats": REPEATS})
+            for record in records:
+                if (line := str(int(record["line"]))) in seconds:
+                    yield {"fit": f"{script.stem}:{line} {record['name']}", **timed(record, seconds[line])}
 
 
 @functools.cache
 def timings():
-    rows = {}
     with tempfile.TemporaryDirectory() as folder:
-        for script in nlme_scripts(list(CHAPTERS), Path(folder)):
-            records = list(ScriptRun(script, folder).records())
-            with Worker(directory=folder) as r:
-                r.call("base::source", file=str(Path(__file__).with_name("book.R")))
-                seconds = r.call("base::do.call", what="time_script", args={"path": str(script), "repeats": REPEATS})
-            for record in records:
-                if (line := str(int(record["line"]))) in seconds:
-                    rows[f"{script.stem}:{line}"] = timed(record, seconds[line])
-    return pd.DataFrame.from_dict(rows, orient="index")
+        rows = [row for script in nlme_scripts(list(CHAPTERS), Path(folder)) for row in chapter(script, folder)]
+    table = pd.DataFrame(rows).groupby("fit").min()
+    return table.assign(ratio=table["nlme"] / table["ours"])
 
 
 def typical(side, table):

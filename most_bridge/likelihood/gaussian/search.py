@@ -13,6 +13,7 @@ from most_bridge.likelihood.gaussian.boundaries import (
     settle_boundaries,
 )
 from most_bridge.likelihood.gaussian.descent import descend, explore
+from most_bridge.likelihood.gaussian.engine import Evaluation
 from most_bridge.likelihood.gaussian.objective import LinearObjective
 from most_bridge.likelihood.gaussian.starts import scattered, starting_values
 from most_bridge.likelihood.gaussian.whole import WholeLikelihood, fits_whole
@@ -39,6 +40,19 @@ class Solution:
     pinned: Mask
     rivals: tuple[Optimum, ...] = ()
     outrun: bool = False  # a search went higher without finding a maximum
+    known: Evaluation | None = None
+
+    @classmethod
+    def without_parameters(cls, objective: LinearObjective) -> "Solution":
+        x = np.empty(0)
+        try:
+            found = objective.evaluate(x)
+        except np.linalg.LinAlgError:
+            return cls(objective, Optimum(x, np.inf, x, None, False, 1), x > 0)
+        return cls(objective, Optimum(x, found.value, x, None, True, 1), x > 0, known=found)
+
+    def evaluation(self) -> Evaluation:
+        return self.known or self.objective.evaluate(self.optimum.x)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -72,7 +86,7 @@ def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array 
     if in_doubt:
         tried += starts
         optima += explore(objective, tried[1:], optima)
-        if len(tried) > 1 and not best_of(optima).converged and objective.likelihood.regression.rows <= LARGE_STUDY:
+        if len(tried) > 1 and _is_treacherous(objective, optima):
             optima += explore(objective, scattered(objective, tried), optima)
         if multimodal and best_of(optima).value < optima[0].value - 1e-4:
             optima += _along_scan(objective, best_of(optima)) or ()
@@ -96,6 +110,14 @@ def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array 
     rivals = [each for each in rivals if each.value < best.value + SCAN_DEPTH]
     best, pinned = settle_boundaries(objective, best)
     return Solution(objective, best, pinned, tuple(rivals), outrun)
+
+
+def _is_treacherous(objective: LinearObjective, optima: list[Optimum]) -> bool:
+    """The highest point is no peak, or the peaks differ in a model with few rows for each parameter."""
+    rows, best = objective.likelihood.regression.rows, best_of(optima)
+    if not best.converged:
+        return rows <= LARGE_STUDY
+    return rows < 10 * objective.size and any(each.value > best.value + 1e-3 for each in optima)
 
 
 def _hopeful(objective: LinearObjective, starts: Iterator[Array], peak: Optimum) -> Iterator[Array]:

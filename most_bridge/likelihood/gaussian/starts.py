@@ -78,3 +78,9 @@ def scattered(objective: LinearObjective, starts: Sequence[Array]) -> Iterator[A
     room = np.minimum((objective.box.upper - objective.box.lower) / 4, 0.7)
     for index in range(SCATTERED):
         yield objective.box.clip(starts[index % len(starts)] + room * random.standard_normal(objective.size))
+    for part, span in zip(objective.variance, objective.variance_spans):
+        count = span.stop - span.start
+        if part.function.by_stratum_only and objective.random and 0 < count <= SCATTERED:
+            # Each stratum in turn, the reference last, leaves its rows to the random effects.
+            for ratios in (*(-3 * np.eye(count)), np.full(count, 3.0)):
+                yield np.concatenate([starts[0][: span.start], ratios, starts[0][span.stop :]])
