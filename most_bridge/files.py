@@ -3,6 +3,10 @@
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +22,54 @@ def as_path(path: Any, argument: str = "path") -> Path:
 def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
     """Replace `path` with `content` (text as UTF-8), or leave it as it was. Links and permissions are kept."""
     target = Path(os.path.realpath(as_path(path)))
-    try:
+    with all_or_none() as staged, _naming(path):
         if (existed := target.exists()) and not target.is_file():
             raise MostBridgeError(f"Cannot write {path}: it is a folder or a device. Name a file.")
+        staged.folders += [folder for folder in reversed(target.parents) if not folder.exists()]
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
-            with partial.open("wb") as stream:
-                if existed:
-                    shutil.copymode(target, partial)
-                stream.write(content.encode() if isinstance(content, str) else content)
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        staged.files[partial] = target
+        with partial.open("wb") as stream:
+            if existed:
+                shutil.copymode(target, partial)
+            stream.write(content.encode() if isinstance(content, str) else content)
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+@dataclass
+class _Staged:
+    files: dict[Path, Path] = field(default_factory=dict)  # each partial file, and what it will replace
+    folders: list[Path] = field(default_factory=list)  # those made for them, outermost first
+
+
+_staged: ContextVar[_Staged | None] = ContextVar("staged", default=None)
+
+
+@contextmanager
+def all_or_none() -> Iterator[_Staged]:
+    """What `write_atomically` writes in this block takes its place only once all of it is on the disk."""
+    if (outer := _staged.get()) is not None:
+        yield outer
+        return
+    token = _staged.set(staged := _Staged())
+    try:
+        yield staged
+        for partial, target in staged.files.items():
+            with _naming(target):
+                partial.replace(target)
+    except BaseException:
+        for remove in [*(partial.unlink for partial in staged.files), *(each.rmdir for each in staged.folders[::-1])]:
+            with suppress(OSError):
+                remove()
+        raise
+    finally:
+        _staged.reset(token)
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise MostBridgeError(f"Cannot write {path}: {error.strerror}. Nothing in it was changed.") from error

@@ -1,5 +1,6 @@
 """The `most-bridge` command. Each command imports what it needs when it runs, so that --help is instant."""
 
+import errno
 import io
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from most_bridge import __version__
 from most_bridge.errors import MostBridgeError
 
 MISMATCH, BAD_INPUT, CRASH = 1, 2, 3
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -137,7 +139,11 @@ def main(arguments: list[str] | None = None) -> None:
     except MostBridgeError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in NO_ROOM):
+            what = "memory" if isinstance(error, MemoryError) else "disk space"
+            print(f"Error: There is not enough {what} ({error}).", file=sys.stderr)
+            sys.exit(BAD_INPUT)
         # Python's own status for a crash is 1, which a CI job would read as a mismatch.
         sys.excepthook(*sys.exc_info())
         sys.exit(CRASH)

@@ -13,7 +13,7 @@ import pandas as pd
 
 import most_bridge
 from most_bridge.errors import MostBridgeError
-from most_bridge.files import as_path, write_atomically
+from most_bridge.files import all_or_none, as_path, write_atomically
 from most_bridge.harness.goldens import Golden
 from most_bridge.harness.migration.data_files import data_files
 from most_bridge.harness.migration.fits import MigratedFit
@@ -59,8 +59,14 @@ class Outputs:
             raise MostBridgeError(f"Cannot write in the folder {self.folder}: {error.strerror}.") from error
 
     def write(self, migration: "Migration", names: Names) -> None:
-        tables, chosen = _shared_tables(migration.fits, names)
         stale = self._written_before()
+        with all_or_none():
+            written = self._write(migration, names)
+        for path in stale - set(written):
+            path.unlink()
+
+    def _write(self, migration: "Migration", names: Names) -> list[Path]:
+        tables, chosen = _shared_tables(migration.fits, names)
         texts: dict[Path, str] = {}
         for name, table in tables.items():
             texts |= data_files(table, self.data / f"{name}.csv")
@@ -74,11 +80,10 @@ class Outputs:
             if each.check is not None:
                 written.append(self.goldens / f"{each.name}.json")
                 Golden.of(each.fit, each.check.reference).write(written[-1])
-        for path in stale - set(written):
-            path.unlink()
         report = _report(migration) | {"files": [path.relative_to(self.folder).as_posix() for path in written]}
         write_atomically(self.report, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
         _write_html(migration, self.html)
+        return written
 
     def _written_before(self) -> set[Path]:
         """The tables and goldens of an earlier migration, which this one replaces."""
