@@ -6,6 +6,7 @@ from most_bridge.bridge.columns import used_frame
 from most_bridge.bridge.script import DATA, Script, estimates_for_r, r_call
 from most_bridge.bridge.structures import correlation_call, keep_positions, r_class, random_call, variance_call
 from most_bridge.bridge.worker import call
+from most_bridge.errors import SpecError
 from most_bridge.formula import Expression, Formula, Name, parse_expression
 from most_bridge.structures.random import random_levels
 
@@ -17,6 +18,13 @@ def design(fit: Any) -> dict[str, Any]:
 
 
 def reference(fit: Any, timeout: float | None = None, captured: dict[str, float] | None = None) -> dict[str, Any]:
+    for part in fit.problem.variance:
+        kinds = {name.partition("[")[0].rpartition(".")[2] for name in part.names}
+        if kinds == {"const", "power"} and part.held.all():
+            raise SpecError(
+                "nlme ignores a varConstPower whose parameters are all held, so R cannot check this fit. "
+                'Give the same weights as a formula: weights="~ I((const + abs(x)^power)^2)".'
+            )
     plain, visits = _script(fit, at_estimates=False)
     blocks = [block for structure in _levels(fit).values() for block in structure.blocks]
     reply = call(

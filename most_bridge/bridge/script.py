@@ -98,10 +98,21 @@ class Script:
         if node.function in PACKAGE_OF:
             self.functions[node.function] = PACKAGE_OF[node.function]
         convert = self.labelled if node.function in _MAKE_LEVELS else self.expression
-        result = Call(node.function, map(convert, node.arguments), node.names)
+        result = Call(node.function, map(convert, node.arguments), self._argument_names(node))
         if node.function != "(" and self._restore(result.text) != node.text:
             self.aliases[result.text] = node.text
         return result
+
+    def _argument_names(self, call: Call) -> Any:
+        """cbind names its columns after its arguments, without the backticks that their aliases stand for."""
+        if call.function != "cbind":
+            return call.names
+        return [
+            self._alias(f"{each.name} column", each.name)
+            if not given and isinstance(each, Name) and quote_name(each.name) != each.name
+            else given
+            for each, given in zip(call.arguments, call.names)
+        ]
 
     def labelled(self, node: Expression) -> Expression:
         """As `expression`, for values that become levels. As doubles, integers and dates print otherwise."""

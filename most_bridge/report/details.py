@@ -57,6 +57,8 @@ class Details:
             self.left_out.append((name, f"A fault in most_bridge ({type(error).__name__}: {error})."))
 
     def draw(self, into: list[Picture], name: str, caption: str, plot: Callable[[], Any]) -> None:
+        from most_bridge.report.style import save_svg
+
         with self.part(name):
             figure, image = plot(), io.BytesIO()
             width, height = figure.get_size_inches()
@@ -64,7 +66,7 @@ class Details:
             # So that every figure's lettering comes out at about one size.
             scale = min(1.0, (9.5 if wide else 5.0) / width) if len(figure.axes) < 4 else 1.0
             figure.set_size_inches(width * scale, height * scale)
-            figure.savefig(image, format="svg", dpi=200, metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
+            save_svg(figure, image)
             source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
             into.append(Picture(source, f"{name}. {caption}", wide))
 

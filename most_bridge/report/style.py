@@ -1,10 +1,16 @@
 """One look for every plot. Figures are made without pyplot, so they are safe in threads and need no display."""
 
+import contextlib
 import io
+import re
+import warnings
 from typing import Any
 
+import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 # The Okabe-Ito colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -36,6 +42,18 @@ def panels(count: int = 1, columns: int = 3, size: tuple[float, float] = (4.2, 3
     return figure, axes[:count]
 
 
+def save_svg(figure: Figure, stream: io.BytesIO) -> None:
+    """Letters are outlines, unless the font lacks some, such as Chinese ones: the viewer's fonts then draw them."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    letters = {letter for text in figure.findobj(Text) for letter in text.get_text() if not letter.isascii()}
+    with contextlib.ExitStack() as stack:
+        if not all(font.get_char_index(ord(letter)) for letter in letters):
+            stack.enter_context(matplotlib.rc_context({"svg.fonttype": "none"}))
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(stream, format="svg", dpi=200, metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
+
+
 def literal(text: object) -> str:
-    """Users' text as a label: matplotlib would read dollar signs as mathematics."""
-    return str(text).replace("$", r"\$")
+    """Users' text as a label: matplotlib would read dollar signs as mathematics, and has no glyph for a tab."""
+    return re.sub(r"[\0-\t\v-\x1f]", " ", str(text)).replace("$", r"\$")

@@ -25,7 +25,7 @@ linear_model <- function(formula, data, random = NULL, correlation = NULL, weigh
     model$z <- model.matrix(effects, data)
     model$groups <- nested_groups(data, getGroupsFormula(effects))
     dims <- nlme_internal("MEdims")(model$groups, c(attr(model$z, "ncols"), ncol(x), 1))
-    model$df <- nlme_internal("getFixDF")(x, model$groups, dims$ngrps, terms = attr(frame, "terms"))$X
+    model$df <- nlme_internal("getFixDF")(level_poly(x), model$groups, dims$ngrps, terms = attr(frame, "terms"))$X
     # The random effects' covariance is folded into Z, which stays exact where that is singular.
     for (level in names(effects)) {
       names <- Names(effects[[level]])
@@ -37,6 +37,12 @@ linear_model <- function(formula, data, random = NULL, correlation = NULL, weigh
   dimnames(columns) <- list(NULL, seq_len(ncol(columns)))
   attr(model$structure, "conLin") <- list(Xy = columns, dims = dims, logLik = 0, sigma = 0, fixedSigma = FALSE)
   model
+}
+
+# poly() rounds equal values differently, which makes nlme count a subject's covariate as varying within subjects.
+level_poly <- function(x) {
+  for (j in grep("poly(", colnames(x), fixed = TRUE)) x[, j] <- round(x[, j] / max(abs(x[, j])), 9)
+  x
 }
 
 nested_groups <- function(data, formula) {
