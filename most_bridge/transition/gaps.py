@@ -6,7 +6,7 @@ import numpy as np
 
 from most_bridge.transition.table import Transitions
 
-NOTABLE_SHARE_AFTER_GAPS = 0.05
+NOTABLE_SHARE_AFTER_GAPS = 0.02
 
 
 def noting_gaps(used: Transitions, every: Transitions) -> Transitions:
