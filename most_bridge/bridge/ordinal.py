@@ -92,11 +92,6 @@ def _plan(fit: Any, start: list[float] | None) -> _Plan:
     rhs = result.expression(formula.rhs)
     weights, cluster = (name and result.name(name) for name in (spec.weights, fit._cluster and fit._cluster[0]))
     loading: Any = "none" if fit.loading is None else getattr(spec, "loading", "flat")
-    constraint = spec.constraint
-    if isinstance(constraint, dict):
-        constraint = r_call("setNames", list(constraint.values()), list(map(label, constraint)))
-    elif constraint is not None:
-        constraint = list(map(label, constraint))
     partial = spec.partial and result.formula(Formula.parse(spec.partial))
     arguments = {
         "formula": Call("~", (response, rhs)),
@@ -105,7 +100,7 @@ def _plan(fit: Any, start: list[float] | None) -> _Plan:
         "subject": subject.name if subject and fit.loading else None,
         "loading": result.formula(Formula.parse(loading)) if "~" in loading else loading,
         "partial": partial,
-        "constraint": constraint,
+        "constraint": constraint_for_r(spec.constraint),
         "weights": weights and weights.name,
         "elapsed": None if elapsed in (None, Name("elapsed")) else elapsed.name,
     }
@@ -152,6 +147,12 @@ def _plan(fit: Any, start: list[float] | None) -> _Plan:
         result.remarks.append(f"clm models P(y <= level), so {fit.link.name} is its {link}.")
     # most_ordinal maximises the likelihood itself, which is not what a stated number of nodes asks for.
     return _Plan(result, model, "none" if peer == "most_ordinal" and getattr(spec, "nodes", None) else peer)
+
+
+def constraint_for_r(constraint: Any) -> Any:
+    if isinstance(constraint, dict):
+        return r_call("setNames", list(constraint.values()), list(map(label, constraint)))
+    return None if constraint is None else list(map(label, constraint))
 
 
 def _peer(fit: Any) -> str:

@@ -13,7 +13,6 @@ from most_bridge.bridge.transitions import transition_steps
 from most_bridge.bridge.worker import call
 from most_bridge.errors import SpecError
 from most_bridge.formula import Call, Formula, Name
-from most_bridge.formula.factor import label
 from most_bridge.harness.comparison import Tolerances
 from most_bridge.harness.record import Record
 
@@ -63,11 +62,6 @@ def _plan(fit: Any, start: list[float] | None) -> tuple[Script, Call]:
         response = result.expression(formula.response)
     else:
         response = ordinal._response(fit, result, formula.response, as_factor=False)
-    constraint = spec.constraint
-    if isinstance(constraint, dict):
-        constraint = r_call("setNames", list(constraint.values()), list(map(label, constraint)))
-    elif constraint is not None:
-        constraint = list(map(label, constraint))
     subject, lag = result.name(spec.subject).name, spec.previous and result.name(spec.previous).name
     arguments = {
         "formula": Call("~", (response, result.expression(formula.rhs))),
@@ -78,7 +72,7 @@ def _plan(fit: Any, start: list[float] | None) -> tuple[Script, Call]:
         "window": None if fit.window is None else "numbers" if fit.window.states is None else "states",
         "volatility": spec.volatility == "subject" or None,
         "partial": spec.partial and result.formula(Formula.parse(spec.partial)),
-        "constraint": constraint,
+        "constraint": ordinal.constraint_for_r(spec.constraint),
         "weights": spec.weights and result.name(spec.weights).name,
         "lag": lag,
         "elapsed": None if elapsed == Name("elapsed") else elapsed.name,

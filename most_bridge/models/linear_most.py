@@ -152,7 +152,7 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
 
     def loglik_at(self, estimates: pd.Series) -> float:
         """The log-likelihood with every parameter, the coefficients included, as given."""
-        values: dict[Any, float] = dict(zip(estimates.index, estimates.to_numpy(float)))
+        values: dict[Any, float] = dict(zip(self._index, self._given(estimates)))
         regression, tie = self.objective.likelihood.regression, self.objective.tie
         coefficients = np.array([values["fixed", name] for name in self.design.names])
         standard = np.linalg.solve(regression.transform, coefficients - regression.least_squares)

@@ -10,7 +10,7 @@ from most_bridge.arrays import Array
 from most_bridge.errors import SpecError, refuse_past
 from most_bridge.formula import Design
 from most_bridge.likelihood.remedies.gaussian import GaussianIntegral
-from most_bridge.likelihood.remedies.predictor import Lines, Predictor
+from most_bridge.likelihood.remedies.predictor import Lines
 from most_bridge.models.linear_most import LinearMostFit
 from most_bridge.models.linear_most_rows import LinearMostRows
 from most_bridge.models.most import MostSpec
@@ -66,16 +66,7 @@ class LinearRemedyFit(Remedied, TransitionMethods, LinearMostRows):  # type: ign
             known = None if self.loading_design is None else self.loading_design.matrix(frame)
         if isinstance(self.loading, TiedLoading):
             tie = self._slope_design(frame) @ self._to_coefficients
-        self._predictor = Predictor(
-            np.ascontiguousarray(design[None]),
-            self.transitions.elapsed,
-            self.loading,
-            self.spec.volatility == "subject",
-            None if self._columns is None else self._window_changes,
-            0.0 if self.window is None else self.window.fading.upper,
-            known,
-            tie,
-        )
+        self._set_predictor(np.ascontiguousarray(design[None]), known, tie)
 
     def _window_changes(self, working: float) -> tuple[Array, Array]:
         assert self._columns is not None

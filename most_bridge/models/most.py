@@ -11,6 +11,7 @@ from most_bridge.models.ordinal_arguments import in_order, ordinal_arguments
 from most_bridge.models.spec import Spec, model_formula
 from most_bridge.structures.base import one_sided
 from most_bridge.structures.loading import NAMED_LOADINGS, KnownLoading, Loading, named_loading
+from most_bridge.transition.gaps import noting_gaps
 from most_bridge.transition.table import Transitions, absorbing_states, build_transitions
 
 FAMILIES = ("gaussian", "logit", "probit", "cloglog", "loglog", "cauchit")
@@ -131,6 +132,8 @@ def most(
     spec = MostSpec(text, subject, time, previous, family, loading, states, **others, **ordinal)
     every = spec.transitions(data)
     transitions = every.complete(spec.columns(every.frame))
+    if loading != "none":
+        transitions = noting_gaps(transitions, every)
     if spec.remedies:
         return _fit_with_remedies(spec, transitions)
     if family == "gaussian":

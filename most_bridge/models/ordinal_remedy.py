@@ -15,7 +15,7 @@ from most_bridge.formula import Design, Frame, Name
 from most_bridge.likelihood.ordinal.links import EDGE
 from most_bridge.likelihood.ordinal.separation import find_separation
 from most_bridge.likelihood.remedies.ordinal import OrdinalIntegral
-from most_bridge.likelihood.remedies.predictor import Lines, Predictor
+from most_bridge.likelihood.remedies.predictor import Lines
 from most_bridge.likelihood.remedies.scales import ScaledLink, scale_rule
 from most_bridge.models.gaussian_shared import known_groups
 from most_bridge.models.ordinal_fit import OrdinalModel
@@ -78,15 +78,7 @@ class OrdinalRemedyFit(Remedied, OrdinalMostFit):  # type: ignore[misc]
             ]
             self._columns = WindowColumns(self.spec, self.transitions, designs)
             known = None if self.loading_design is None else self.loading_design.matrix(frame)
-        self._predictor = Predictor(
-            design,
-            self.transitions.elapsed,
-            self.loading,
-            self.spec.volatility == "subject",
-            None if self._columns is None else self._window_changes,
-            0.0 if self.window is None else self.window.fading.upper,
-            known,
-        )
+        self._set_predictor(design, known)
 
     def _window_changes(self, working: float) -> tuple[Array, Array]:
         assert self._columns is not None
@@ -141,12 +133,10 @@ class OrdinalRemedyFit(Remedied, OrdinalMostFit):  # type: ignore[misc]
         influence = np.array([np.bincount(self._cluster[1].codes, line) for line in by_row.T]).T @ model
         return influence.T @ influence
 
-    @cached_property
-    def _theta_covariance(self) -> Array:
-        return self._scaling.directions(self._scaling.directions(self._working_covariance).T)
-
     def covariance_times(self, right: Array) -> Array:
-        return self._theta_covariance @ np.asarray(right, dtype=float)
+        # In working parameters, since a covariate far from 0 would cancel every digit of theta's own covariance.
+        lift = self._scaling.directions(np.eye(len(self._working_covariance)))
+        return lift @ (self._working_covariance @ (lift.T @ np.asarray(right, dtype=float)))
 
     @cached_property
     def bse(self) -> pd.Series:

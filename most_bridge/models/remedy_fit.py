@@ -41,6 +41,7 @@ class Remedied:
     params: Any
     converged: Any
     _index: Any
+    _given: Any
     _predictor: Predictor
     _columns: WindowColumns | None
     _outcome_scale = 1.0  # the unit of the working scales
@@ -59,7 +60,16 @@ class Remedied:
     def _fixed_working(self, values: Array) -> Array:
         raise NotImplementedError
 
+    def _window_changes(self, working: float) -> tuple[Array, Array]:
+        """What `Predictor.window` returns."""
+        raise NotImplementedError
+
     # Fitting
+
+    def _set_predictor(self, design: Array, known: Array | None, tie: Array | None = None) -> None:
+        window, upper = (None, 0.0) if self.window is None else (self._window_changes, self.window.fading.upper)
+        volatile = self.spec.volatility == "subject"
+        self._predictor = Predictor(design, self.transitions.elapsed, self.loading, volatile, window, upper, known, tie)
 
     def _maximise_from(self, fixed: Array, loading: Array, plain_llf: float) -> None:
         predictor = self._predictor
@@ -131,9 +141,7 @@ class Remedied:
 
     def loglik_at(self, estimates: pd.Series) -> float:
         """The log-likelihood with every parameter as given."""
-        for absent in self._index[~self._index.isin(estimates.index)]:
-            raise SpecError(f"estimates has no value for {absent}. Start from a copy of fit.estimates.")
-        values: dict[Any, float] = dict(zip(self._index, estimates.reindex(self._index).to_numpy(float)))
+        values: dict[Any, float] = dict(zip(self._index, self._given(estimates)))
         if not 0 <= values.get(KAPPA, 0) <= 1:
             raise SpecError(f"kappa must be from 0 to 1, not {values[KAPPA]!r}.")
         own = {name: value for (part, name), value in values.items() if part == "loading"}

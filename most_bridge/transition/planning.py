@@ -14,6 +14,7 @@ from most_bridge.formula import Factor, Formula, Name
 from most_bridge.formula.columns import to_pandas_values
 from most_bridge.inference.replicates import check_count
 from most_bridge.models.most import MostSpec
+from most_bridge.seeds import generator_from
 from most_bridge.transition.chosen import chosen_law, chosen_spec
 from most_bridge.transition.law import LinearLaw, OrdinalLaw, pick
 from most_bridge.transition.population import BASELINE, Population
@@ -21,7 +22,6 @@ from most_bridge.transition.power import power_table
 from most_bridge.transition.process import Process, process_of
 from most_bridge.transition.reports import Reports
 from most_bridge.transition.request import MOST_GRID, Source, numbers
-from most_bridge.transition.simulation import generator_from
 from most_bridge.transition.visits import MOST_VISITS
 
 

@@ -8,22 +8,16 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array, Indices, Mask
-from most_bridge.errors import DataError, SpecError, refuse_past
+from most_bridge.errors import DataError, refuse_past
 from most_bridge.formula import Factor, Formula, Name, parse_expression
 from most_bridge.formula.columns import Column, is_missing, to_pandas_values
+from most_bridge.seeds import generator_from
 from most_bridge.transition.covariates import Moments
 from most_bridge.transition.law import OrdinalLaw, as_levels, as_numbers, pick
 from most_bridge.transition.process import process_of
 from most_bridge.transition.study import Study
 from most_bridge.transition.table import _missing, _outcome
 from most_bridge.transition.visits import MOST_VISITS, Visits, extend, frame_of
-
-
-def generator_from(seed: Any) -> np.random.Generator:
-    is_count = isinstance(seed, int | np.integer) and not isinstance(seed, bool) and seed >= 0
-    if not (seed is None or is_count or isinstance(seed, np.random.Generator)):
-        raise SpecError(f"seed must be a whole number of at least 0, a NumPy Generator or None, not {seed!r:.60}.")
-    return np.random.default_rng(seed)
 
 
 def _is_factor_of_lag(study: Study) -> bool:

@@ -61,9 +61,11 @@ def build_transitions(
     source: Frame, response: Expression, subject: str, time: str, previous: str | None, absorbing: Sequence[Any]
 ) -> Transitions:
     """Without `previous`, each subject's first row is its baseline. With it, every row is a transition already."""
-    for argument, name in {"subject": subject, "time": time, "previous": previous or LAG}.items():
+    for argument, name in {"subject": subject, "time": time, "previous": LAG if previous is None else previous}.items():
         if not isinstance(name, str):
             raise SpecError(f"{argument} must be the name of a column, not {type(name).__name__}.")
+    if previous is not None and response == Name(previous):
+        raise SpecError(f"previous must name the column of earlier states, not the outcome, {previous}.")
     if previous is None and LAG in source:
         raise DataError(
             f'The table has a column {LAG!r}. If it holds transitions, pass previous="{LAG}"; if not, rename it.'

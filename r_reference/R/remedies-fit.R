@@ -99,6 +99,12 @@ remedy_start <- function(model, start) {
 }
 
 #' @export
+logLik.mostRemedy <- function(object, ...) {
+  free <- setdiff(names(object$estimates), c("loading: s1", "loading: s_inf"))
+  structure(object$logLik, df = length(free), class = "logLik")
+}
+
+#' @export
 summary.mostRemedy <- function(object, ...) list(logLik = object$logLik, estimates = cbind(estimate = object$estimates))
 
 # The reference: the plain likelihood is examined at the native estimates, and `most_remedy` searches for itself.

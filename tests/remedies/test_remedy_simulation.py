@@ -140,3 +140,9 @@ def test_a_table_of_transitions_simulates_as_the_long_table_does(family):
 def test_a_short_recovery_study(recovery):
     table = recovery.run(6, workers=1)
     assert not table.failures.any() and table.coverage.mean() > 0.75, table
+
+
+def test_a_covariate_far_from_0_leaves_the_errors_of_occupancy_alone():
+    table = study("logit")
+    near, far = (fit(table.assign(tx=table.tx + by), "logit", loading="none", **VOLATILITY) for by in (0, 1e9))
+    np.testing.assert_allclose(far.occupancy(3).se, near.occupancy(3).se, rtol=1e-3)
