@@ -76,13 +76,13 @@ information_along <- function(surface, axes, known = matrix(0, 0, 0)) {
   information[seq_len(nrow(known)), seq_len(nrow(known))] <- known
   for (i in setdiff(seq_along(axes), seq_len(nrow(known)))) {
     before <- seq_len(i - 1)
-    information[i, before] <- information[before, i] <- if (is.null(surface$gradient)) {
-      together <- vapply(axes[before], function(axis) straddle(surface, axes[[i]]$step + axis$step)$fall, 0)
-      together - falls[i] - falls[before]
-    } else {
+    row <- rep(NA_real_, i - 1)
+    if (!is.null(surface$gradient) && i > 1) {
       change <- surface$gradient(surface$x - axes[[i]]$step) - surface$gradient(surface$x + axes[[i]]$step)
-      vapply(axes[before], function(axis) sum(axis$step * change) / 2, 0)
+      row <- vapply(axes[before], function(axis) sum((axis$step * change[seq_along(axis$step)])[axis$step != 0]) / 2, 0)
     }
+    for (j in which(is.na(row))) row[j] <- straddle(surface, axes[[i]]$step + axes[[j]]$step)$fall - falls[i] - falls[j]
+    information[i, before] <- information[before, i] <- row
   }
   # A pair of steps can leave the parameter space where neither does alone.
   replace(information, !is.finite(information), 0)
@@ -113,6 +113,8 @@ local_shape <- function(surface, ridges) {
   })
   axes <- Filter(Negate(is.null), axes)
   first <- principal_axes(information_along(surface, axes))
+  # From here on the steps mix all coordinates, so a gradient in some of them is of no use.
+  if (!is.null(surface$gradient) && length(surface$gradient(surface$x)) < size) surface$gradient <- NULL
   directions <- steps_of(axes, size) %*% first$vectors
   slopes <- crossprod(first$vectors, vapply(axes, `[[`, 0, "slope"))
 

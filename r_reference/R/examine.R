@@ -5,8 +5,9 @@
 # `point` is in whatever coordinates suit the likelihood, inside the box `lower`, `upper`, and
 # `report(point)` gives the parameters as Python names them ("component: name"). A point on the box
 # needs no special care. `noise` is the rounding or quadrature error of `loglik`; a `gradient`
-# function makes the Hessian cost 2n calls instead of n^2. Set `ridges` to FALSE when no parameter is
-# claimed to be unidentified, and weak directions are then measured as far as rounding allows.
+# function makes the Hessian cost 2n calls instead of n^2, even if it covers only the leading coordinates, such
+# as the coefficients. Set `ridges` to FALSE when no parameter is claimed to be unidentified, and weak
+# directions are then measured as far as rounding allows.
 #
 # The result has the log-likelihood at the point (`at_ours`), the length of a Newton step from it in
 # standard errors (`slope`), and the maximum that R reaches from it: `point`, `loglik`, `estimates`,
@@ -22,8 +23,9 @@ examine <- function(loglik, point, lower = -Inf, upper = Inf, report = identity,
     if (value > highest$value) highest <<- list(x = x, value = value)
     value
   }
+  guarded <- function(x) tryCatch(suppressWarnings(gradient(x)), error = function(condition) NA_real_)
   surface <- list(
-    f = watched, gradient = gradient, x = point, value = at_ours,
+    f = watched, gradient = if (!is.null(gradient)) guarded, x = point, value = at_ours,
     lower = rep_len(lower, length(point)), upper = rep_len(upper, length(point)),
     drop = max(1e-5, 1e-8 * abs(at_ours), 1e5 * noise)
   )

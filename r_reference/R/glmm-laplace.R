@@ -52,19 +52,22 @@ glmm_outcome <- function(formula, data) {
 }
 
 # Each row's log-density and its first two derivatives in the predictor, the second with its sign changed.
+# `growth` is the derivative of the log of that weight.
 glmm_density <- function(family, y, trials, eta, theta) {
   if (family == "binomial") {
     p <- plogis(eta)
     value <- lchoose(trials, y) + y * plogis(eta, log.p = TRUE) + (trials - y) * plogis(-eta, log.p = TRUE)
-    return(list(value = value, score = y - trials * p, weight = trials * p * plogis(-eta)))
+    return(list(value = value, score = y - trials * p, weight = trials * p * plogis(-eta), growth = 1 - 2 * p))
   }
   mu <- exp(eta)
   value <- if (is.finite(theta)) dnbinom(y, size = theta, mu = mu, log = TRUE) else dpois(y, mu, log = TRUE)
-  list(value = value, score = (y - mu) / (1 + mu / theta), weight = mu * (1 + y / theta) / (1 + mu / theta)^2)
+  spread <- 1 + mu / theta
+  list(value = value, score = (y - mu) / spread, weight = mu * (1 + y / theta) / spread^2, growth = 2 / spread - 1)
 }
 
-# The log of the integral of `density` over a predictor that is normal with this mean and covariance.
-glmm_integral <- function(density, mean, covariance) {
+# The log of the integral of `density` over a predictor that is normal with this mean and covariance,
+# or with `by_mean` its gradient in the mean.
+glmm_integral <- function(density, mean, covariance, by_mean = FALSE) {
   a <- numeric(length(mean))
   at <- density(mean)
   height <- sum(at$value)
@@ -73,6 +76,11 @@ glmm_integral <- function(density, mean, covariance) {
   for (iteration in 1:300) {
     root_weight <- sqrt(at$weight)
     root <- chol(diag(length(a)) + covariance * tcrossprod(root_weight))
+    if (size < 1e-7 && by_mean) {
+      inverse <- chol2inv(root)
+      pull <- (1 - diag(inverse)) * at$growth / 2
+      return(at$score - pull + root_weight * (inverse %*% (root_weight * (covariance %*% pull)))[, 1])
+    }
     if (size < 1e-7) {
       return(height - sum(log(diag(root))))
     }
@@ -92,7 +100,7 @@ glmm_integral <- function(density, mean, covariance) {
   stop("the mode of the latent variables was not found", call. = FALSE)
 }
 
-# The Laplace log-likelihood as a function of the model's coordinates.
+# The Laplace log-likelihood as a function of the model's coordinates, with its `gradient` in the coefficients.
 glmm_plain_loglik <- function(model) {
   linear <- model$linear
   series <- if (!is.null(model$correlation)) factor(series_of(model$correlation, linear$data))
@@ -118,20 +126,23 @@ glmm_plain_loglik <- function(model) {
       list(effects = effects, process = process)
     })
   })
-  function(x) {
+  by_group <- function(x, by_mean) {
     values <- c(model$values(x), "latent: sd" = 0, "dispersion: theta" = Inf)
     mean <- (linear$x %*% x[model$fixed])[, 1] + model$offset
-    sum(mapply(function(rows, parts) {
+    unlist(Map(function(rows, parts) {
       covariance <- parts$effects + values[["latent: sd"]]^2 * parts$process
       y <- model$y[rows]
       if (model$family == "gaussian") {
         root <- chol(covariance + diag(values[["sigma: sigma"]]^2, length(rows)))
-        return(sum(dnorm(backsolve(root, y - mean[rows], transpose = TRUE), log = TRUE) - log(diag(root))))
+        white <- backsolve(root, y - mean[rows], transpose = TRUE)
+        return(if (by_mean) backsolve(root, white) else sum(dnorm(white, log = TRUE) - log(diag(root))))
       }
       density <- function(eta) glmm_density(model$family, y, model$trials[rows], eta, values[["dispersion: theta"]])
-      glmm_integral(density, unname(mean[rows]), covariance)
-    }, groups, parts_at(unname(x[model$shared]))))
+      glmm_integral(density, unname(mean[rows]), covariance, by_mean)
+    }, groups, parts_at(unname(x[model$shared]))), use.names = FALSE)
   }
+  design <- linear$x[unlist(groups), , drop = FALSE]
+  structure(function(x) sum(by_group(x, FALSE)), gradient = function(x) drop(crossprod(design, by_group(x, TRUE))))
 }
 
 #' A generalised linear mixed model with a correlated latent process
@@ -181,6 +192,7 @@ glmm_examine <- function(model, loglik, values, held, ...) {
   whole <- function(x) replace(start, !held, x)
   examine(
     function(x) loglik(whole(x)), start[!held], model$lower[!held], model$upper[!held],
-    report = function(x) model$values(whole(x)), ...
+    report = function(x) model$values(whole(x)),
+    gradient = if (length(model$fixed) > 4) function(x) attr(loglik, "gradient")(whole(x))[!held[model$fixed]], ...
   )
 }

@@ -54,7 +54,7 @@ glmm_describe_tmb <- function(fit, model, term) {
   list(loglik = -fit$fit$objective, estimates = values, se = setNames(errors, model$names[model$fixed]))
 }
 
-# glmmTMB's own objective, as a function of the model's coordinates.
+# glmmTMB's own objective, as a function of the model's coordinates, with its `gradient` in the coefficients.
 glmm_tmb_loglik <- function(objective, model, term) {
   blocks <- glmm_blocks(model)
   block_parameters <- function(block, values) {
@@ -64,7 +64,7 @@ glmm_tmb_loglik <- function(objective, model, term) {
     correlated <- length(part$names) > length(logs)
     c(if (inherits(block$pd, "pdIdent")) logs[1] else logs, if (correlated) glmmTMB::put_cor(cov2cor(covariance)))
   }
-  function(x) {
+  parameters_at <- function(x) {
     values <- model$values(x)
     phi <- unname(values["correlation: Phi"])
     rate <- if (is.na(phi)) 1 / values["correlation: range"] else if (term == "ou") -log(phi)
@@ -73,8 +73,10 @@ glmm_tmb_loglik <- function(objective, model, term) {
     parameters[names(parameters) == "beta"] <- x[model$fixed]
     parameters[names(parameters) == "theta"] <- as.numeric(c(unlist(lapply(blocks, block_parameters, values)), process))
     parameters[names(parameters) == "betadisp"] <- log(values[model$names %in% c("sigma: sigma", "dispersion: theta")])
-    -objective$fn(parameters)
+    parameters
   }
+  gradient <- function(x) -objective$gr(parameters_at(x))[names(objective$par) == "beta"]
+  structure(function(x) -objective$fn(parameters_at(x)), gradient = gradient)
 }
 
 # glmmPQL's own fit, and the exact maximum of its last weighted lme, which it leaves in its table.

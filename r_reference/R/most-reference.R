@@ -21,13 +21,22 @@ linear_most_reference <- function(script, estimates, ridges) {
   rows <- data.frame(y = design$y, id = match(scope$data[[given$subject]], scope$data[[given$subject]]))
   rows$x <- design$x
   model <- linear_model(y ~ 0 + x, rows, random = if (length(scales)) ~ 1 | id)
-  fit_for <- remember(function(z) conditional_fit(with_structures(model, z = if (length(scales)) as.matrix(z))))
-  loglik <- function(x) {
+  fit_for <- remember(function(z) {
+    fit <- conditional_fit(with_structures(model, z = if (length(scales)) as.matrix(z)))
+    c(fit, list(whitener = solve(t(fit$root), tol = 0)))
+  })
+  # A Gaussian log-likelihood is exactly quadratic in the coefficients.
+  quadratic <- function(x) {
     sigma <- exp(x[[length(x)]])
     fit <- fit_for(weights_at(x) / sigma)
-    # A Gaussian log-likelihood is exactly quadratic in the coefficients.
-    loglik_at_sigma(model, fit, sigma) - sum(solve(t(fit$root), x[coefficients] - fit$beta, tol = 0)^2) / (2 * sigma^2)
+    distance <- fit$whitener %*% (x[coefficients] - fit$beta) / sigma
+    list(
+      loglik = loglik_at_sigma(model, fit, sigma) - sum(distance^2) / 2,
+      gradient = -drop(crossprod(fit$whitener, distance)) / sigma
+    )
   }
+  loglik <- function(x) quadratic(x)$loglik
+  gradient <- if (!identical(given$loading, "tied")) function(x) quadratic(x)$gradient
 
   reply <- describe_design(as.numeric(row.names(scope$data)), cbind(design$x, "(response)" = design$y))
   reply$versions <- package_versions("nlme")
@@ -41,7 +50,7 @@ linear_most_reference <- function(script, estimates, ridges) {
   anywhere <- rep(Inf, length(coefficients))
   reply$optimum <- examine(
     loglik, c(point[coefficients], loading, log(point["sigma: sigma"])),
-    c(-anywhere, rule$lower, -Inf), c(anywhere, rule$upper, Inf), report,
+    c(-anywhere, rule$lower, -Inf), c(anywhere, rule$upper, Inf), report, gradient,
     ridges = ridges
   )
   reply$fit <- own_fit(eval(script$call, scope), function(fit) {

@@ -1,0 +1,177 @@
+"""Tables of other shapes than those that the engines were written for, growth with size, and start-up."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import most_bridge as mb
+from validation.benchmarks.workload import Scaling, StartUp, Workload, in_python, in_r
+
+TERMS = "time + tx + age"
+
+
+def untidy(subjects, visits, *, covariates=0, sites=1, dropout=0.0):
+    """Shuffled rows with text ids. `y` is continuous, `state` ordinal and `count` Poisson; dropout is per visit."""
+    random = np.random.default_rng(11)
+    serial = random.normal(size=(subjects, visits))
+    for visit in range(1, visits):
+        serial[:, visit] = 0.6 * serial[:, visit - 1] + 0.8 * serial[:, visit]
+    last = random.geometric(dropout, subjects) if dropout else np.full(subjects, visits)
+    subject, visit = np.nonzero(np.arange(visits) <= last[:, None])
+    level, slope, age, arm = random.normal(size=(4, subjects))[:, subject]
+    y = level + (1 + slope) * visit / visits + 0.5 * (arm > 0) + serial[subject, visit]
+    columns = {
+        "id": np.char.add("P-", random.permutation(subjects).astype(str))[subject],
+        "site": np.char.add("site ", (subject % sites).astype(str)),
+        "visit": visit + 1,
+        "time": visit + random.uniform(-0.3, 0.3, len(y)),
+        "tx": np.where(arm > 0, "drug", "placebo"),
+        "age": 60 + 10 * age,
+        "y": y,
+        "state": 1 + np.searchsorted([-1, 0, 1, 2, 3], random.logistic(y, 0.5)),
+        "count": random.poisson(np.exp(y / 2)),
+    }
+    columns |= {f"x{at}": random.normal(size=len(y)) for at in range(covariates)}
+    return pd.DataFrame(columns).sample(frac=1, random_state=11, ignore_index=True)
+
+
+def ar1(table, terms=TERMS):
+    return mb.gls(f"y ~ {terms}", table, correlation=mb.corAR1(form="~ visit | id"))
+
+
+def floor(table, terms=TERMS):
+    return mb.gls(f"y ~ {terms}", table, correlation=mb.corFloorExp(form="~ time | id"))
+
+
+def slope(table, terms=TERMS):
+    return mb.lme(f"y ~ {terms}", table, random="~ time | id")
+
+
+def car1(table, terms=TERMS):
+    return mb.lme(f"y ~ {terms}", table, random="~ 1 | id", correlation=mb.corCAR1(form="~ time | id"))
+
+
+def ordinal(table, terms=TERMS):
+    return mb.orm(f"state ~ {terms}", table)
+
+
+def ordinal_mixed(table, terms=TERMS):
+    return mb.orm(f"state ~ {terms}", table, random="~ 1 | id")
+
+
+def poisson(table, terms=TERMS):
+    process = mb.corAR1(form="~ visit | id")
+    return mb.glmm(f"count ~ {terms}", table, family="poisson", random="~ 1 | id", correlation=process)
+
+
+def linear_most(table, terms=TERMS):
+    return mb.most(f"y ~ yprev + {terms}", table, subject="id", time="time", family="gaussian")
+
+
+def ordinal_most(table, terms=TERMS):
+    return mb.most(f"state ~ yprev + {terms}", table, subject="id", time="visit")
+
+
+def whole(model, table, **options):
+    fit = model(table, **options)
+    fit.intervals()
+    return fit.llf
+
+
+# For each model, its label, the package that fits it in R, and the call.
+IN_R = {
+    ar1: ("gls + corAR1", "nlme", "gls(y ~ {}, d, corAR1(form = ~ visit | id))"),
+    floor: ("gls + corFloorExp", "nlme", "gls(y ~ {}, d, corFloorExp(form = ~ time | id))"),
+    slope: ("lme, random slope", "nlme", "lme(y ~ {}, d, ~ time | id)"),
+    car1: ("lme + corCAR1", "nlme", "lme(y ~ {}, d, ~ 1 | id, corCAR1(form = ~ time | id))"),
+    ordinal: ("orm", "ordinal", "clm(ordered(state) ~ {}, data = d)"),
+    ordinal_mixed: (
+        "orm, random intercept",
+        "ordinal",
+        "clmm(ordered(state) ~ {} + (1 | id), data = d, nAGQ = 11)",
+    ),
+    poisson: (
+        "glmm, Poisson AR(1)",
+        "glmmTMB",
+        "glmmTMB(count ~ {} + (1 | id) + ar1(factor(visit) + 0 | id), d, poisson)",
+    ),
+    linear_most: (
+        "linear MOST, decay",
+        "nlme",
+        'most_lme(y ~ yprev + {}, most_transitions(d, ~y, "id", "time"), "id")',
+    ),
+}
+
+
+def against_r(model, must, shape, subjects, visits, **design):
+    label, package, code = IN_R[model]
+    extra = [f"x{at}" for at in range(design.get("covariates", 0))] + ["site"] * ("sites" in design)
+    terms = " + ".join([TERMS, *extra])
+    answer = "result$logLik" if model is linear_most else "as.numeric(logLik(result))"
+    peer = in_r(code.format(terms), answer, f"library({package})")
+    ours, table = in_python(partial(whole, model, terms=terms)), partial(untidy, subjects, visits, **design)
+    return Workload(f"{label}, {shape}", table, ours, {package: peer}, must)
+
+
+WORKLOADS = [
+    against_r(car1, 10, "3,000 subjects x 3", 3000, 3),
+    against_r(slope, 4, "3,000 subjects x 3", 3000, 3),
+    against_r(poisson, 5, "2,000 subjects x 4", 2000, 4),
+    against_r(car1, 10, "5 subjects x 200", 5, 200),
+    against_r(floor, 40, "5 subjects x 200", 5, 200),
+    against_r(floor, 40, "heavy dropout", 500, 15, dropout=0.25),
+    against_r(linear_most, 30, "heavy dropout", 500, 15, dropout=0.25),
+    against_r(ordinal_mixed, 100, "heavy dropout", 200, 15, dropout=0.25),
+    against_r(car1, 10, "200 covariates", 200, 6, covariates=200),
+    against_r(slope, 4, "200 covariates", 200, 6, covariates=200),
+    against_r(ordinal, 3, "200 covariates", 600, 6, covariates=200),
+    against_r(poisson, 5, "50 covariates", 200, 6, covariates=50),
+    against_r(ar1, 1, "a factor with 500 levels", 1000, 3, sites=500),
+    against_r(ordinal, 3, "a factor with 500 levels", 1000, 6, sites=500),
+]
+
+
+def rows(count):
+    return untidy(count // 10, 10)
+
+
+def fitted(model):
+    return lambda count: model(rows(count))
+
+
+def fitting(name, model, size=20_000):
+    return Scaling(f"growth of {name}", rows, partial(whole, model), size)
+
+
+def using(name, model, job, size=20_000):
+    return Scaling(f"growth of {name}", fitted(model), job, size)
+
+
+SCALINGS = [
+    fitting("gls + corFloorExp", floor),
+    fitting("lme + corCAR1", car1),
+    fitting("lme, random slope", slope),
+    Scaling("growth of lme + corCAR1, 5 long series", lambda count: untidy(5, count // 5), partial(whole, car1), 20_000),
+    fitting("linear MOST, decay", linear_most),
+    fitting("orm", ordinal),
+    fitting("ordinal MOST, decay", ordinal_most, 4000),
+    fitting("glmm, Poisson AR(1)", poisson, 5000),
+    using("prediction with intervals", car1, lambda fit: fit.predict(fit.frame, interval="prediction")),
+    using("Kenward-Roger", car1, lambda fit: fit.inference("kenward-roger").tidy()),
+    using("simulation", linear_most, lambda fit: fit.simulate(seed=1)),
+    using("the diagnosis", linear_most, lambda fit: fit.diagnose(40, seed=1, workers=1), 3000),
+    using("occupancy, decay", ordinal_most, lambda fit: fit.occupancy(by="tx"), 1000),
+]
+
+
+def first(name, call):
+    code = f"import most_bridge as mb; print({call}.summary())"
+    return StartUp(f"start-up: import, a first `{name}` and its summary", ("python", "-c", code), 1.5)
+
+
+START_UPS = [
+    StartUp("start-up: `most-bridge --help`", ("most-bridge", "--help"), 0.3),
+    first("lme", "mb.lme('distance ~ age', mb.datasets.load('Orthodont'), random='~ age | Subject')"),
+    first("most", "mb.most('y ~ yprev + tx', mb.datasets.simulated_ordinal_trial(50), subject='id', time='time')"),
+]
