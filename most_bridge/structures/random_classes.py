@@ -190,7 +190,7 @@ class pdBlocked(RandomStructure):
         if not isinstance(value, list | tuple) or not value:
             raise SpecError('pdBlocked takes a list of blocks, such as [pdIdent("~ 1"), pdIdent("~ variety - 1")].')
         classes = {kind.__name__: kind for kind in (pdSymm, pdLogChol, pdNatural, pdDiag, pdIdent, pdCompSymm)}
-        names = [pdClass] * len(value) if not isinstance(pdClass, list | tuple) else list(pdClass)
+        names: list[Any] = [pdClass] * len(value) if not isinstance(pdClass, list | tuple) else list(pdClass)
         if len(names) != len(value) or not all(isinstance(name, str) and name in classes for name in names):
             raise SpecError(f"pdClass must be one of {', '.join(classes)}, or a list with one for each block.")
         parts = [part if isinstance(part, RandomStructure) else classes[name](part) for part, name in zip(value, names)]

@@ -1,4 +1,4 @@
-"""Live comparisons with nlme: degrees of freedom on nested designs, and a slice of the random models."""
+"""Live comparisons with nlme: degrees of freedom on nested designs, random models and the book."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from most_bridge.bridge import call
 from most_bridge.formula import Frame
 from validation import random_models
 from validation.catalogue.nlme import four_levels
+from validation.migration import nlme_scripts
 from validation.random_designs import random_model
 
 pytestmark = pytest.mark.needs_r
@@ -51,3 +52,10 @@ def test_the_study_sees_a_fit_that_ends_low(monkeypatch):
     honest.llf -= 0.01
     monkeypatch.setattr(type(model), "fit", lambda self: honest)
     assert random_models.outcome(model) == "we end below nlme"
+
+
+@pytest.mark.parametrize(("chapter", "count"), [("ch04", 18), ("ch05", 29)])
+def test_the_fits_of_the_book(chapter, count, tmp_path):
+    (script,) = nlme_scripts([chapter], tmp_path)
+    fits = mb.migrate(script, tmp_path / "out", directory=tmp_path).fits
+    assert len(fits) == count and [fit for fit in fits if not fit.ok] == []
