@@ -10,6 +10,7 @@ import most_bridge as mb
 from most_bridge.datasets import load
 from validation.catalogue.designs import no_slope_variance, orthodont, shuffled, study
 from validation.catalogue.nlme import FIELD, never_together, repeated_times, wheat
+from validation.designs import correlated_study, floor_exp
 from validation.random_designs import random_model
 
 BY_AGE = "~ age | Subject"
@@ -73,6 +74,15 @@ def test_a_given_start_is_honoured_and_other_peaks_are_noted():
     assert default.llf == pytest.approx(-533.42, abs=0.005)
     assert noted(default, "run away") and noted(default, "other peaks, at -533.93")
     assert {name for _, name in default.unidentified} == {"range", "nugget", "sigma"}
+
+
+def test_a_higher_peak_far_from_the_given_start_is_noted():
+    table = correlated_study(np.random.default_rng(1), 400, floor_exp(0.3, -1, 0), own_times=True)
+    given, default = (
+        mb.lme("y ~ time", table, random="~ 1 | id", correlation=mb.corLin(value, "~ time", nugget=True))
+        for value in ((8, 0.1), None)
+    )
+    assert given.llf < default.llf - 1 and noted(given, "value given")
 
 
 def test_a_start_on_a_plateau_is_not_honoured():

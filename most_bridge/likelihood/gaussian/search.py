@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -83,6 +84,9 @@ def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array 
     optima += scanned or ()
     if not in_doubt and multimodal and scanned is None:
         optima += explore(objective, _hopeful(objective, starts, optima[0]), optima)
+    elif not in_doubt and multimodal and correlation is not None and correlation.has_start:
+        # The usual start comes next, and its peak may be too far from the given one for the scan to see.
+        optima += explore(objective, islice(starts, 1), optima)
     if in_doubt:
         tried += starts
         optima += explore(objective, tried[1:], optima)
