@@ -83,7 +83,13 @@ def satterthwaite(objective: LinearObjective, surface: Surface, inflation: float
     design = design_and_response(likelihood)[:-1]
 
     def information(x: Array) -> Array:
-        return Precision(likelihood, objective.point(x)[0]).gram(design)
+        try:
+            return Precision(likelihood, objective.point(x)[0]).gram(design)
+        except np.linalg.LinAlgError:
+            raise DataError(
+                "The fitted covariance is on the edge of being positive definite, so Satterthwaite's degrees of "
+                "freedom cannot be found. Simplify the correlation structure."
+            ) from None
 
     centre, steps = information(x), list(_steps(surface))
     model = np.linalg.inv(centre)

@@ -35,8 +35,8 @@ def latent(data, **structures):
     return mb.glmm("count ~ x", data, family="poisson", **structures)
 
 
-def ordinal(data):
-    return mb.most("y ~ yprev", data, **SERIES, loading="none")
+def ordinal(data, **options):
+    return mb.most("y ~ yprev", data, **SERIES, loading="none", **options)
 
 
 def huge_file(name, size, read):
@@ -76,6 +76,8 @@ CASES = {
     "ordinal probabilities": ("200,000,000", lambda: mb.orm("y ~ x", table(20_000, 2)).predict()),
     "levels to validate": ("5,000", lambda: mb.validate(mb.orm("y ~ x", table(5000, 2)))),
     "states": ("1,000", lambda: ordinal(table(2000, 5)).occupancy(grid=[1, 2])),
+    "remedy levels": ("200", lambda: ordinal(table(2000, 5), volatility="subject")),
+    "paired states": ("40", lambda: ordinal(table(100, 3)).transition_probabilities(grid=[1, 2])),
     "grid": ("5,000", lambda: MODELS["most-ordinal"](SMALL).occupancy(grid=range(1, 10**9))),
     "latent series": ("2,000", lambda: latent(table(1, 100_000), correlation=FLOOR)),
     "latent correlations": ("50,000,000", lambda: latent(table(100, 1000), correlation=FLOOR)),
