@@ -74,7 +74,7 @@ def test_weights_of_an_ordinal_model_name_a_column(tmp_path):
         (GLS + 'correlation = "corAr1()"', "Did you mean corAR1"),
         (GLS + 'correlation = "corAR1"', r"such as corAR1\(form"),
         (GLS + 'correlation = "corAR1(form = ~ 1 | id"', "it ends"),
-        (GLS + 'correlation = "corAR1(from = ~ 1 | id)"', "corAR1.*'from'"),
+        (GLS + 'correlation = "corAR1(from = ~ 1 | id)"', "corAR1 has no argument from"),
         (GLS + 'correlation = "corAR1(value = 0.1, value = 0.2)"', "twice"),
         (GLS + "correlation = 3", "3 is not a structure"),
     ],
