@@ -188,6 +188,8 @@ class _Search:
             x, gradient = self.x, self.gradient
             if not self.advance(direction):
                 if exact:
+                    # At a cusp on a bound the slope points inwards, yet no step there gains: judge the others.
+                    decrement = min(decrement, -float(self.gradient @ self.model_step(~self.box.touches(self.x))))
                     return self.result(decrement < NOISE_TOLERANCE, "no step improves the likelihood")
                 self.curvature, exact, updates = self.measure(), True, 0
                 continue

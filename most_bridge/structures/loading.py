@@ -158,7 +158,8 @@ class DecayLoading(StepLoading):
 
     def scan(self) -> Array:
         """The working values of `rho` that the search visits: 0, then half-lives a factor of about 2 apart."""
-        shortest = self.typical / 2
+        # With uneven visits, the few shortest gaps can make a peak of their own near 0.
+        shortest = max(self.tick / 2, self.typical / 8)
         count = int(np.clip(np.ceil(np.log2(self.span / shortest)) + 1, 3, 10))
         half_lives = np.append(np.geomspace(shortest, self.span, count), LONGEST_HALF_LIFE * self.span)
         return np.append(0.0, -np.log(-np.expm1(-np.log(2) * self.tick / half_lives)))

@@ -14,10 +14,6 @@ FEW_INTERCEPTS = 32
 # Rows whose temporaries fit in the processor's cache.
 PART = 4096
 
-# Once a block this large has been freed, glibc keeps freed temporaries for reuse instead of returning each to the
-# system and faulting it in again, which otherwise takes most of a fit's time. The block itself is never touched.
-np.empty(30 << 20, dtype=np.uint8)
-
 
 @dataclass(frozen=True)
 class Rows:
