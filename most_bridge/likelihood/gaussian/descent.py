@@ -29,7 +29,7 @@ def descend(
     tolerance = TOLERANCE if confirm else TOLERANCE / 10
     run = partial(minimise, watched or objective, box=objective.box, confirm=confirm, tolerance=tolerance)
     if objective.correlation is None or not objective.correlation.creased:
-        optimum = run(start, curvature=curvature, max_iterations=1000 if watched is None else 300)
+        optimum = run(start, curvature=curvature)
     else:
         # Steps zigzag across a crease, so stop now and then to see whether the peak is on one.
         for _ in range(30):
