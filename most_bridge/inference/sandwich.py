@@ -32,10 +32,12 @@ class SandwichTests(Tests):
 
     def _df(self, row: Array) -> float:
         """The variance is a quadratic form with the matrix `diag(own) - shared shared'`, clusters by clusters."""
+        from scipy.sparse import csr_array
+
         along = self.axes @ row
         weights = along * self.corrections * self.leverages
         own = np.add.reduceat(weights * along * self.corrections, self.starts)
-        shared = np.add.reduceat(self.axes * weights[:, None], self.starts)
+        shared = csr_array((weights, np.arange(len(weights)), np.append(self.starts, len(weights)))) @ self.axes
         lengths = (shared**2).sum(axis=1)
         trace = (own - lengths).sum() + (along[self.corrections == 0] ** 2).sum()
         squares = own @ (own - 2 * lengths) + ((shared.T @ shared) ** 2).sum()
@@ -50,11 +52,10 @@ def sandwich(
     design, solved = data[:-1].T @ root, solved.T @ root
     parts = []
     for chosen, rows in _clusters_by_size(clusters, len(root)):
-        kept, weighted = min(rows.shape[1], len(root)), solved[rows].transpose(0, 2, 1)
-        values, vectors = np.linalg.eigh(weighted @ design[rows])
-        vectors = vectors[:, :, -kept:].transpose(0, 2, 1)
+        weighted = solved[rows].mT
+        values, vectors = _leverages(weighted, design[rows])
         scores = vectors @ (weighted @ data[-1, rows, None])
-        parts.append((chosen.repeat(kept), values[:, -kept:].ravel(), vectors.reshape(-1, len(root)), scores.ravel()))
+        parts.append((chosen.repeat(values.shape[1]), values.ravel(), vectors.reshape(-1, len(root)), scores.ravel()))
     owners, leverages, axes, scores = (np.concatenate(each) for each in zip(*parts))
     starts = np.flatnonzero(np.diff(owners, prepend=-1))
     # A cluster that alone determines a combination fits it exactly, so its residuals say nothing of that variance.
@@ -72,13 +73,24 @@ def sandwich(
     return SandwichTests(transform, influence.T @ influence, *arrays, len(design) - len(root), notes=tuple(notes))
 
 
+def _leverages(weighted: Array, design: Array) -> tuple[Array, Array]:
+    """The eigenvalues of each `weighted @ design` that can be nonzero, and their eigenvectors as rows."""
+    if design.shape[1] >= design.shape[2]:
+        values, vectors = np.linalg.eigh(weighted @ design)
+        return values, vectors.mT
+    # The eigenvectors lie in the span of a cluster's few rows.
+    basis, triangle = np.linalg.qr(design.mT)
+    values, vectors = np.linalg.eigh(basis.mT @ weighted @ triangle.mT)
+    return values, (basis @ vectors).mT
+
+
 def _clusters_by_size(clusters: Indices, columns: int) -> Iterator[tuple[Indices, Indices]]:
     """Clusters of one size, a bounded number at a time, with their rows as (clusters, size)."""
     order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
     starts = np.cumsum(sizes) - sizes
     for size in np.unique(sizes):
         same = np.flatnonzero(sizes == size)
-        count = max(CHUNK_CELLS // (columns * max(columns, size)), 1)
+        count = max(CHUNK_CELLS // (columns * size), 1)
         for first in range(0, len(same), count):
             chosen = same[first : first + count]
             yield chosen, order[starts[chosen, None] + np.arange(size)]

@@ -4,8 +4,13 @@ The batch is the *last* axis, so that NumPy's inner loop runs over the batch and
 """
 
 import numpy as np
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from most_bridge.arrays import Array
+
+# From this many rows, skipping a triangle's zeros saves more than copying the other factor costs.
+WIDE_TRIANGLE = 60
 
 
 def transposed(matrices: Array) -> Array:
@@ -46,6 +51,24 @@ def inverse_cholesky(matrices: Array) -> Array:
     return inverse
 
 
+def inverse_root(matrix: Array) -> Array:
+    """`inverse_cholesky` for a single matrix."""
+    factor, failed = dpotrf(matrix.T, 0, 1)
+    inverse = dtrtri(factor, 0, 0, 1)[0].T
+    if failed or not inverse[-1, -1] > 0:
+        raise np.linalg.LinAlgError("A matrix is not positive definite.")
+    return inverse
+
+
+def mixture(mix: Array, lines: Array) -> Array:
+    """`mix' lines`, for (..., variables, batch) and a `mix` that is one column or an upper triangle."""
+    if mix.shape[1] < WIDE_TRIANGLE:
+        return mix.T @ lines
+    if lines.ndim > 2:
+        return np.array([mixture(mix, each) for each in lines])
+    return dtrmm(1.0, mix, lines.T, side=1).T
+
+
 def log_determinants(inverse_factors: Array) -> Array:
     """Those of the matrices whose inverse Cholesky factors these are."""
     return -2 * np.log(inverse_factors.diagonal()).sum(axis=1)
@@ -65,8 +88,6 @@ def _by_bordering(matrices: Array) -> Array:
 def _invert_triangles(factors: Array) -> Array:
     if factors.size * factors.shape[1] < 20_000:
         return np.linalg.inv(factors)
-    from scipy.linalg.lapack import dtrtri
-
     for factor in factors:
         factor.T[:] = dtrtri(factor.T, lower=False, overwrite_c=True)[0]
     return factors

@@ -12,6 +12,7 @@ from most_bridge.arrays import Array, Indices
 from most_bridge.likelihood.gaussian.batched import (
     inverse_cholesky,
     log_determinants,
+    mixture,
     product,
     summed_product,
     transposed,
@@ -80,7 +81,11 @@ class Elimination:
         self._standardised = []
         for level, nesting in zip(reversed(self.levels), reversed(self.nestings)):
             size = len(level.factor)
-            cross, reduced = (self._mixed(each[:, size:], mix, outer) for each in (level.cross, level.reduced))
+            cross = self._mixed(level.cross[:, size:], mix, outer)
+            if mix.shape[1] > 4 * size:  # a few effects to mix cost less than many columns
+                reduced = product(level.inverse, (level.factor.T @ cross.reshape(size, -1)).reshape(cross.shape))
+            else:
+                reduced = self._mixed(level.reduced[:, size:], mix, outer)
             spherical = product(transposed(level.inverse), reduced)
             self._standardised.append(transposed(spherical[:, : mix.shape[1]]))
             scores = cross - product(transposed(level.scaled[:, :size]), spherical)
@@ -109,7 +114,7 @@ class Elimination:
         return np.sum([summed_product(effects, effects) for effects in self._standardised], axis=0)
 
     def _mixed(self, columns: Array, mix: Array, outer: Array | None) -> Array:
-        mixed = mix.T @ columns[:, -self.fixed :]
+        mixed = mixture(mix, columns[:, -self.fixed :])
         if outer is None:
             return mixed
         total = product(columns[:, : -self.fixed], outer)

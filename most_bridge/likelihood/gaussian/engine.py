@@ -16,7 +16,7 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import refuse_past
-from most_bridge.likelihood.gaussian.batched import product, transposed
+from most_bridge.likelihood.gaussian.batched import inverse_root, mixture, product, transposed
 from most_bridge.likelihood.gaussian.choice import solver_class
 from most_bridge.likelihood.gaussian.compress import compressed, uncompressed
 from most_bridge.likelihood.gaussian.effects import Elimination, Nesting
@@ -98,7 +98,8 @@ class GaussianLikelihood:
             else:
                 refuse_past(MOST_DENSE_CELLS, int((blocks.sizes**2).sum()), "The number of correlations", remedy)
 
-        self.layout = Layout(blocks.starts, blocks.sizes, blocks.weights, solver is not None and solver.dense)
+        dense = solver is not None and solver.dense
+        self.layout = Layout(blocks.starts, blocks.sizes, blocks.weights, dense, len(blocks.data))
         self.source, self.weights = blocks.source, blocks.weights[self.layout.order]
         self.data: list[Array] = []
         self.solvers = []
@@ -197,7 +198,7 @@ class GaussianLikelihood:
     def _profile(self, gram: Array, log_determinant: float, point: Point) -> tuple[Evaluation, Array]:
         """Maximise over the coefficients and sigma. The derivative of the deviance in `gram` is `mix mix'`."""
         regression = self.regression
-        inverse = np.linalg.inv(np.linalg.cholesky(gram))
+        inverse = inverse_root(gram)
         squares, root = inverse[-1, -1] ** -2, inverse[:-1, :-1]
         coefficients, covariance = inverse[-1, :-1] / -inverse[-1, -1], root.T @ root
         pull = np.empty(0)
@@ -231,7 +232,7 @@ class GaussianLikelihood:
         by_log_sd, by_loading = [], []
         for index, (batch, each) in enumerate(zip(self.layout.batches, data)):
             fixed = each[self.random :]
-            mixed = (mix.T @ fixed.reshape(len(fixed), -1)).reshape(-1, *batch.rows.shape)
+            mixed = mixture(mix, fixed.reshape(len(fixed), -1)).reshape(-1, *batch.rows.shape)
             if coefficients is not None:
                 own = coefficients[:, :, batch.blocks]
                 mixed, from_fixed = product(transposed(own), each[: self.random]), mixed

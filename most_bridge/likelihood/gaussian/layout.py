@@ -6,8 +6,8 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices
 
-# Batches are kept near this many cells, which fit the processor's cache.
-BATCH_CELLS = 100_000
+# Batches are kept near this many cells, and wide designs' near this many numbers, which fit the processor's cache.
+BATCH_CELLS, BATCH_NUMBERS = 100_000, 200_000
 # Padding is cheaper than another batch until it wastes about this many cells.
 CHEAP_PADDING = 4_000
 
@@ -31,11 +31,11 @@ class Batch:
 class Layout:
     """`order` lists the blocks as the batches hold them, and `rows` and `weights` describe every cell."""
 
-    def __init__(self, starts: Indices, sizes: Indices, weights: Array, dense: bool) -> None:
+    def __init__(self, starts: Indices, sizes: Indices, weights: Array, dense: bool, variables: int = 1) -> None:
         self.order = np.argsort(-sizes, kind="stable")
         self.batches: list[Batch] = []
         lengths, cell = sizes[self.order], 0
-        for blocks in _group_lengths(lengths, 2 if dense else 1):
+        for blocks in _group_lengths(lengths, 2 if dense else 1, variables):
             chosen = self.order[blocks]
             places = np.arange(lengths[blocks.start])[:, None]
             live = places < lengths[blocks]
@@ -62,13 +62,14 @@ class Layout:
         return values
 
 
-def _group_lengths(lengths: Indices, power: int) -> list[slice]:
+def _group_lengths(lengths: Indices, power: int, variables: int) -> list[slice]:
     """Cut lengths, longest first, into runs where the padding costs less than the overhead of another run."""
     costs, groups, first = lengths**power, [], 0
     while first < len(lengths):
-        window = costs[first : first + max(int(BATCH_CELLS * power // costs[first]), 1)]
+        most = min(BATCH_CELLS * power // costs[first], BATCH_NUMBERS // (variables * lengths[first]))
+        window = costs[first : first + max(int(most), 1)]
         waste = np.cumsum(window[0] - window)
-        count = int(np.searchsorted(waste, CHEAP_PADDING * power**2, "right"))
+        count = int(np.searchsorted(waste, CHEAP_PADDING * power**2 * min(1, 10 / variables), "right"))
         if count < len(window) and window[count] < window[0]:
             # End between two lengths, not among equal ones.
             count = int(np.searchsorted(-window, -window[count]))
