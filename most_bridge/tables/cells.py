@@ -31,7 +31,27 @@ _CLOCKS = ("", " %H:%M", " %H:%M:%S", ":%H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
 def typed_columns(grid: np.ndarray) -> list[Any]:
-    factorized = [pd.factorize(column) for column in grid.T]
+    columns = [np.ascontiguousarray(column) for column in grid.T]
+    if any("," in "".join(column) for column in columns):
+        return _typed_by_distinct_texts(columns)
+    plain = list(map(_plain_decimals, columns))
+    others = iter(_typed_by_distinct_texts([column for column, values in zip(columns, plain) if values is None]))
+    return [next(others) if values is None else values for values in plain]
+
+
+def _plain_decimals(column: np.ndarray) -> np.ndarray | None:
+    """A column of measurements, whose cells mostly differ, without a step in Python for each."""
+    text = "".join(column)
+    if "." not in text or text.replace("NA", "").encode().translate(None, b"0123456789.+-eE"):
+        return None
+    try:
+        return np.where((column == "") | (column == "NA"), np.nan, column).astype(float)
+    except ValueError:
+        return None
+
+
+def _typed_by_distinct_texts(cells: list[np.ndarray]) -> list[Any]:
+    factorized = [pd.factorize(column) for column in cells]
     distinct = [[text.strip() for text in texts] for _, texts in factorized]
     present = [[text for text in texts if text.casefold() not in MISSING_MARKS] for texts in distinct]
     with_commas = [_shows_decimal_commas(texts) for texts in present]
