@@ -58,8 +58,13 @@ class _Points:
 
     def inverse_curvature(self) -> Array:
         """The inverse Hessian in `logs`, with negative curvature reflected so that Newton's step goes downhill."""
-        values, vectors = np.linalg.eigh(np.nan_to_num(self.hessian[:, :2, :2]))
-        return vectors / np.maximum(np.abs(values), 1e-6)[:, None, :] @ vectors.mT
+        (a, b), (_, c) = np.nan_to_num(self.hessian[:, :2, :2]).T
+        # One rotation makes a 2 x 2 matrix diagonal, in a fraction of the time of a call to LAPACK for each.
+        angle = np.arctan(np.divide(2 * b, a - c, out=np.full(len(b), np.inf), where=a != c)) / 2
+        cos, sin, shift = np.cos(angle), np.sin(angle), b * np.tan(angle)
+        first, second = 1 / np.maximum(np.abs([a + shift, c - shift]), 1e-6)
+        between = (first - second) * cos * sin
+        return np.array([[first * cos**2 + second * sin**2, between], [between, first * sin**2 + second * cos**2]]).T
 
 
 def _penalty(value: Array, centre: Array | float, sd: Array | float) -> tuple[Array, Array]:

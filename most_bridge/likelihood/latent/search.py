@@ -1,11 +1,13 @@
 """Finding the maximum of the Laplace likelihood: one start where that is beyond doubt, several where it is not."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.inference.optimise import TOLERANCE, Optimum, best_of, minimise, settle
+from most_bridge.likelihood.gaussian.descent import JOINED
 from most_bridge.likelihood.gaussian.search import WELL_DETERMINED
 from most_bridge.likelihood.latent.accuracy import accuracy
 from most_bridge.likelihood.latent.objective import LatentObjective
@@ -33,7 +35,7 @@ def solve(objective: LatentObjective, coefficients: Array) -> Solution:
     thorough = correlation is not None and correlation.multimodal
     with np.errstate(all="ignore"):
         for start in starting_values(objective, coefficients):
-            optimum = _descend(objective, start)
+            optimum = _descend(objective, start, optima)
             if not optima and not thorough and (hessian := _beyond_doubt(objective, optimum)) is not None:
                 return Solution(optimum, np.zeros(objective.size, dtype=bool), hessian)
             optima.append(optimum)
@@ -50,7 +52,8 @@ def solve(objective: LatentObjective, coefficients: Array) -> Solution:
     return Solution(best, pinned, None, rivals, false_peaks)
 
 
-def _descend(objective: LatentObjective, start: Array) -> Optimum:
+def _descend(objective: LatentObjective, start: Array, known: list[Optimum]) -> Optimum:
+    """A descent that comes close to one of the `known` peaks returns that peak."""
     start = objective.box.clip(start)
     value, gradient = objective(start)
     curvature = np.eye(objective.size)
@@ -62,8 +65,18 @@ def _descend(objective: LatentObjective, start: Array) -> Optimum:
         for row, column in zip(curvature, columns):
             row[:others] = columns @ system.solve(column)[0]
         curvature = np.nan_to_num(curvature + curvature.T, posinf=0, neginf=0) / 2
-    found = minimise(objective, start, objective.box, curvature=curvature, confirm=False, max_iterations=300)
-    return _judged(objective, found)
+    run = partial(minimise, objective, box=objective.box, confirm=False, max_iterations=300)
+    if not (peaks := [each for each in known if each.converged]):
+        return _judged(objective, run(start, curvature=curvature))
+    found = run(start, curvature=curvature, tolerance=JOINED / 10)
+    if not found.converged:
+        return _judged(objective, found)
+    for peak in peaks:
+        # The signs of scales mean nothing.
+        apart = np.where(objective.vanishing, np.abs(found.x) - np.abs(peak.x), found.x - peak.x)
+        if 0 <= found.value - peak.value < JOINED and np.abs(apart).max() < 0.25:
+            return replace(peak, evaluations=found.evaluations)
+    return _judged(objective, run(found.x, curvature=found.curvature))
 
 
 def _judged(objective: LatentObjective, optimum: Optimum) -> Optimum:
