@@ -1,1 +1,1 @@
-"""Benchmarks. Each module lists `WORKLOADS` and `MEMORY_LIMITS`; `python -m validation.benchmarks` runs them."""
+"""Benchmarks. Each module may list `WORKLOADS`, `MEMORY_LIMITS`, `SCALINGS` and `START_UPS`."""

@@ -1,7 +1,11 @@
 """Measuring one benchmark."""
 
 import multiprocessing
+import subprocess
+import sys
+import tempfile
 import time
+import tracemalloc
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -10,8 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from validation.benchmarks.workload import MemoryLimit, Workload
+from validation.benchmarks.workload import MemoryLimit, Scaling, StartUp, Workload, in_python
 from validation.collect import listed
+
+ROOT = Path(__file__).resolve().parents[2]
+MOST_GROWTH = 12
 
 
 def chosen(kind: str, pattern: str) -> Iterator[Any]:
@@ -94,3 +101,63 @@ def _peak(name: str) -> tuple[float, float]:
     # Not getrusage, whose peak is inherited from the parent process.
     kilobytes = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
     return int(kilobytes) * 1024 / 1e9, seconds
+
+
+@dataclass(frozen=True)
+class Growth:
+    scaling: Scaling
+    seconds: tuple[float, ...]  # at the size, and at ten times it
+    megabytes: tuple[float, ...]
+
+    @property
+    def factors(self) -> list[float]:
+        return [large / small for small, large in (self.seconds, self.megabytes)]
+
+    @property
+    def ok(self) -> bool:
+        return max(self.factors) <= MOST_GROWTH
+
+    def __str__(self) -> str:
+        head, (slower, larger) = f"{'ok  ' if self.ok else 'MISS'} {self.scaling.name}", map(times, self.factors)
+        return f"{head}: time {slower} to {duration(self.seconds[1])}, memory {larger} to {self.megabytes[1]:.0f} MB"
+
+
+def measure_growth(scaling: Scaling) -> Growth:
+    seconds, megabytes = [], []
+    for size in (scaling.size, 10 * scaling.size):
+        given = scaling.prepare(size)
+        seconds.append(in_python(scaling.job)(given)[0])
+        tracemalloc.start()
+        scaling.job(given)
+        megabytes.append(tracemalloc.get_traced_memory()[1] / 1e6)
+        tracemalloc.stop()
+    return Growth(scaling, tuple(seconds), tuple(megabytes))
+
+
+@dataclass(frozen=True)
+class Start:
+    start_up: StartUp
+    seconds: float
+
+    @property
+    def ok(self) -> bool:
+        return self.seconds < self.start_up.seconds
+
+    def __str__(self) -> str:
+        head = f"{'ok  ' if self.ok else 'MISS'} {self.start_up.name}"
+        return f"{head}: {duration(self.seconds)} (limit {duration(self.start_up.seconds)})"
+
+
+def measure_starts(start_ups: list[StartUp]) -> Iterator[Start]:
+    """Each command's first run, outside the checkout, after pip has built the wheel and installed it afresh."""
+    if not start_ups:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        programs = Path(folder, "environment", "bin")
+        subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
+        subprocess.run([programs / "python", "-I", "-m", "pip", "install", "--quiet", ROOT], check=True)
+        for start_up in start_ups:
+            program, *arguments = start_up.command
+            started = time.perf_counter()
+            subprocess.run([programs / program, *arguments], cwd=folder, env={}, stdout=subprocess.DEVNULL, check=True)
+            yield Start(start_up, time.perf_counter() - started)

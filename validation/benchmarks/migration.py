@@ -37,6 +37,10 @@ def chapter(name):
     return nlme_scripts([name], Path())[0]
 
 
+def loop():
+    return Path(__file__).with_name("loop.R")
+
+
 def checking(fit):
     with tempfile.TemporaryDirectory() as folder:
         record_golden(fit, golden := Path(folder, "golden.json"))
@@ -55,6 +59,7 @@ WORKLOADS = [
         Workload(f"migrate, {name}.R", partial(chapter, name), migrating, {"2 x Rscript + 5 s": allowance}, must=1)
         for name in CHAPTERS
     ),
+    Workload("migrate, a loop of 200 tiny fits", loop, migrating, {"2 x Rscript + 5 s": allowance}, must=1),
     golden_workload(
         "Orthodont lme", lambda: mb.lme("distance ~ age * Sex", mb.datasets.load("Orthodont"), random="~ age | Subject")
     ),

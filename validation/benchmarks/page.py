@@ -9,9 +9,9 @@ from pathlib import Path
 from most_bridge.bridge import call
 from most_bridge.files import write_atomically
 from most_bridge.report.style import COLOURS, MUTED, panels
-from validation.benchmarks.measure import Memory, Speed, duration, times
+from validation.benchmarks.measure import MOST_GROWTH, ROOT, Growth, Memory, Speed, Start, duration, times
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
+DOCS = ROOT / "docs"
 METHOD = """\
 # Benchmarks
 
@@ -30,12 +30,12 @@ that of nlme running the R code in `r_reference/`.
 """
 
 
-def write_page(speeds: list[Speed], memories: list[Memory]) -> None:
+def write_page(speeds: list[Speed], memories: list[Memory], growths: list[Growth], starts: list[Start]) -> None:
     lines = [METHOD.format(machine=_machine()), "## Speed", ""]
     lines += ["| workload | ours | fastest peer | ratio | required | goal |", "| --- | --: | --- | --: | --: | --: |"]
     for speed in speeds:
         workload, peer = speed.workload, _entry(speed, speed.peer)
-        ratio = times(speed.ratio) if speed.ok else f"**{times(speed.ratio)}, missed**"
+        ratio = _marked(times(speed.ratio), speed.ok)
         goal = f"{workload.goal:,g}x" if workload.goal else ""
         lines.append(f"| {workload.name} | {duration(speed.ours)} | {peer} | {ratio} | {workload.must:g}x | {goal} |")
     lost = [speed.workload.name for speed in speeds if min(speed.others.values()) < speed.ours]
@@ -54,8 +54,35 @@ def write_page(speeds: list[Speed], memories: list[Memory]) -> None:
         lines.append(
             f"| {limit.name} | {memory.gigabytes:.2f} GB | {limit.gigabytes:g} GB | {duration(memory.seconds)} |"
         )
+    lines += [*_scaling(growths), *_start_up(starts)]
     write_atomically(DOCS / "images" / "benchmarks.png", _chart(speeds))
     write_atomically(DOCS / "benchmarks.md", "\n".join(lines) + "\n")
+
+
+def _scaling(growths: list[Growth]) -> list[str]:
+    lines = ["", "## Scaling", "", f"At ten times the rows, time and memory may grow {MOST_GROWTH} times at most."]
+    lines += ["Memory is the peak that the job itself allocates.", ""]
+    lines += ["| job | rows | time | growth | memory | growth |", "| --- | --: | --: | --: | --: | --: |"]
+    for growth in growths:
+        slower, larger = (_marked(times(factor), factor <= MOST_GROWTH) for factor in growth.factors)
+        rows, seconds = f"{growth.scaling.size:,} to {10 * growth.scaling.size:,}", duration(growth.seconds[1])
+        lines.append(
+            f"| {growth.scaling.name} | {rows} | {seconds} | {slower} | {growth.megabytes[1]:.0f} MB | {larger} |"
+        )
+    return lines
+
+
+def _start_up(starts: list[Start]) -> list[str]:
+    lines = ["", "## Start-up", "", "A whole process, run once after `pip install` into a new virtual environment.", ""]
+    lines += ["| command | time | limit |", "| --- | --: | --: |"]
+    for start in starts:
+        seconds = _marked(duration(start.seconds), start.ok)
+        lines.append(f"| {start.start_up.name} | {seconds} | {duration(start.start_up.seconds)} |")
+    return lines
+
+
+def _marked(figure: str, ok: bool) -> str:
+    return figure if ok else f"**{figure}, missed**"
 
 
 def _entry(speed: Speed, name: str) -> str:

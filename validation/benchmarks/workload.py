@@ -38,6 +38,25 @@ class MemoryLimit:
     gigabytes: float
 
 
+@dataclass(frozen=True)
+class Scaling:
+    """`job` runs on what `prepare` makes for `size`, and again for ten times that size."""
+
+    name: str
+    prepare: Callable[[int], Any]
+    job: Callable[[Any], Any]
+    size: int
+
+
+@dataclass(frozen=True)
+class StartUp:
+    """`command` names a program of a fresh install, and must end within `seconds`."""
+
+    name: str
+    command: tuple[str, ...]
+    seconds: float
+
+
 def in_python(job: Callable[[Any], Any]) -> Contender:
     """The median time of repeated calls. The first call is a warm-up, unless it is too slow to repeat."""
 
