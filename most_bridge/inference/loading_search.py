@@ -55,6 +55,8 @@ def search_loading(loading: Loading, solve: Solve, others: Array, box: Box, scal
     values = np.array([row[0].value for row in rows])
     padded = np.concatenate([[np.inf], values, [np.inf]])
     peaks = (values <= padded[:-2] + 0.02) & (values <= padded[2:] + 0.02)
+    # On a profile this flat, the roughness of the scan can hide a peak at either end.
+    peaks[[0, -1]] |= values[[0, -1]] < values.min() + 0.2
     candidates = [row[0] for row, peak in zip(rows, peaks) if peak]
     candidates += [row[1] for row in rows if not _same_peak(*row)]
     candidates = [candidate for candidate in candidates if candidate.value <= values.min() + HOPELESS]

@@ -26,6 +26,8 @@ from most_bridge.transition.methods import TransitionMethods
 from most_bridge.transition.table import Transitions
 
 ROUGH = 0.02
+# The scan's first curvature is measured far from its optimum, and would understate how much there is still to gain.
+FIRST_ROUGH = 1e-4
 
 
 def fit_linear_most(spec: MostSpec, transitions: Transitions) -> "LinearMostFit":
@@ -92,7 +94,7 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
 
         def solve(start: Array, box: Box, previous: Optimum | None, rough: bool) -> Optimum:
             curvature = None if previous is None else previous.curvature
-            tolerance = ROUGH if rough else TOLERANCE
+            tolerance = TOLERANCE if not rough else FIRST_ROUGH if previous is None else ROUGH
             return minimise(objective, start, box, curvature=curvature, tolerance=tolerance, confirm=not rough)
 
         found = search_loading(objective.loading, solve, np.zeros(objective.loading_span.start), objective.box)
