@@ -4,6 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -33,8 +34,6 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
             if existed:
                 shutil.copymode(target, partial)
             stream.write(content.encode() if isinstance(content, str) else content)
-            stream.flush()
-            os.fsync(stream.fileno())
 
 
 @dataclass
@@ -55,6 +54,9 @@ def all_or_none() -> Iterator[_Staged]:
     token = _staged.set(staged := _Staged())
     try:
         yield staged
+        # The disk takes many files at once in little more than the time of one.
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(_sync, staged.files, staged.files.values()))
         for partial, target in staged.files.items():
             with _naming(target):
                 partial.replace(target)
@@ -65,6 +67,11 @@ def all_or_none() -> Iterator[_Staged]:
         raise
     finally:
         _staged.reset(token)
+
+
+def _sync(partial: Path, target: Path) -> None:
+    with _naming(target), partial.open("r+b" if os.name == "nt" else "rb") as stream:
+        os.fsync(stream.fileno())
 
 
 @contextmanager
