@@ -41,7 +41,7 @@ def test_degrees_of_freedom(formula, groups):
 
 
 # The first seeds, and those on which a simpler search failed or ended below nlme.
-@pytest.mark.parametrize("seed", [*range(40), 106, 206, 324, 369, 430])
+@pytest.mark.parametrize("seed", [*range(40), 106, 206, 324, 369, 430, 743])
 def test_a_random_model(seed):
     assert random_models.outcome(random_model(seed)) not in random_models.FAULTS
 

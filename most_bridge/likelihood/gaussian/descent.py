@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from most_bridge.arrays import Array
+from most_bridge.errors import DataError
 from most_bridge.inference.optimise import MANY_PARAMETERS, TOLERANCE, Objective, Optimum, minimise
 from most_bridge.likelihood.gaussian.boundaries import leave_level_edges, onto_kink, rises_without_limit
 from most_bridge.likelihood.gaussian.objective import LinearObjective
@@ -43,6 +44,12 @@ def descend(
             start = optimum.x
     if rises_without_limit(objective, optimum):
         return replace(optimum, converged=False, message=UNBOUNDED)
+    if not all(part.function.log_linear for part in objective.variance):
+        # The power of varConstPower can run off to single out the rows with the most extreme covariate.
+        try:
+            objective.units(np.append(optimum.x, 0.0))
+        except DataError:
+            return replace(optimum, converged=False, message="the variance function's power runs away")
     return leave_level_edges(objective, optimum) if optimum.converged else optimum
 
 
