@@ -192,19 +192,17 @@ class DynamicsFit(Fit):
         standard = smooth(self.panel.series, STANDARD.natural(self._posterior[0]), self._error)
         return self.units.level + self.units.outcome * standard
 
-    @property
-    def fittedvalues(self) -> pd.Series:
+    def fitted(self) -> pd.Series:
         """eta + mean at each visit, given all the subject's visits and estimates."""
         return self._by_row(self._smoothed, "fitted")
 
-    @property
-    def resid(self) -> pd.Series:
+    def residuals(self) -> pd.Series:
         return self._by_row(self.panel.y - self._smoothed, "residual")
 
     def predict(self, new: Any = None) -> pd.Series:
         """eta + mean for the fitted subjects at any time from their first visit on. An empty cell gives NaN."""
         if new is None:
-            return self.fittedvalues
+            return self.fitted()
         frame, panel, (subject, time) = Frame(new), self.panel, (self.spec.subject, self.spec.time)
         complete = frame.complete(frame.used(subject, time))
         predicted = np.full(len(frame), np.nan)

@@ -34,8 +34,9 @@ def test_row_order_labels_and_units_do_not_matter(data, fit_to, bayes, joint, me
     factors = [1 / per_time, abs(per_outcome) / np.sqrt(per_time), per_outcome, per_outcome]
     np.testing.assert_allclose(after.subjects()[::-1] / factors - [0, 0, 0, 70], before.subjects(), atol=1e-4)
     assert after.sigma / abs(per_outcome) == pytest.approx(before.sigma, rel=1e-4)
-    assert after.fittedvalues.index.equals(changed.index)
-    np.testing.assert_allclose(after.fittedvalues.sort_index() / per_outcome - 70, before.fittedvalues, atol=1e-4)
+    assert after.fitted().index.equals(changed.index)
+    np.testing.assert_allclose(after.fitted() + after.residuals(), changed["y"])
+    np.testing.assert_allclose(after.fitted().sort_index() / per_outcome - 70, before.fitted(), atol=1e-4)
     np.testing.assert_allclose(after.llf + len(data) * np.log(abs(per_outcome)), before.llf, atol=1e-5)
 
 

@@ -142,4 +142,4 @@ def test_predictions_equal_the_dense_conditional_mean(bayes, data):
     weights = np.linalg.solve(covariance[:n, :n] + bayes.sigma**2 * np.eye(n), rows.y - prior[:n])
     predicted = bayes.predict({"id": np.full(len(times), 4), "time": times})
     np.testing.assert_allclose(predicted, prior + covariance[:, :n] @ weights, rtol=1e-10)
-    np.testing.assert_allclose(bayes.fittedvalues[rows.index], predicted[:n], rtol=1e-10)
+    np.testing.assert_allclose(bayes.fitted()[rows.index], predicted[:n], rtol=1e-10)
