@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg.lapack import dsyevd
 
 from most_bridge.arrays import Array, Mask
 
@@ -230,7 +231,12 @@ class _Search:
 
     def spectrum(self, free: Mask) -> tuple[Array, Array]:
         assert self.curvature is not None
-        return np.linalg.eigh(self.curvature if free.all() else self.curvature[free][:, free])
+        matrix = self.curvature if free.all() else self.curvature.compress(free, 0).compress(free, 1)
+        # On a few parameters, NumPy's checks take longer than LAPACK's work.
+        values, vectors, failed = dsyevd(matrix, 1, 1)
+        if failed:
+            raise np.linalg.LinAlgError("The curvature has no eigenvalues.")
+        return values, vectors
 
     def model_step(self, free: Mask) -> Array:
         """Newton's step, downhill even where the curvature is negative, and limited along each principal axis."""

@@ -69,10 +69,10 @@ class Elimination:
             self.levels.append(_Level(factor, own, scaled, inverse, reduced))
         self.gram, self.cancelled = gram, bool((gram.diagonal() < CANCELLED * squares).any())
 
-    def backward(self, mix: Array) -> tuple[list[Array], Array]:
+    def backward(self, mix: Array, by_factors: bool = True) -> tuple[list[Array], Array]:
         """Differentiate `log_determinant + trace(mix' gram mix)`.
 
-        Returns the gradient in each factor, and for each block the coefficients `C` of its random-effect columns `Z`
+        Returns the gradient in each factor, if `by_factors`, and for each block the coefficients `C` of its columns `Z`
         such that the same derivative in the residual covariance `R` is that of `trace(T' R^-1 T)`, for
         `T = [X y] mix + Z C`. The first columns of `C` are minus the predicted effects of each column of `mix`; the
         others are a root of the effects' conditional covariance.
@@ -81,25 +81,17 @@ class Elimination:
         self._standardised = []
         for level, nesting in zip(reversed(self.levels), reversed(self.nestings)):
             size = len(level.factor)
-            cross = self._mixed(level.cross[:, size:], mix, outer)
-            if mix.shape[1] > 4 * size:  # a few effects to mix cost less than many columns
+            cross = self._mixed(level.cross[:, size:], mix, outer) if by_factors else None
+            if cross is not None and mix.shape[1] > 4 * size:  # a few effects to mix cost less than many columns
                 reduced = product(level.inverse, (level.factor.T @ cross.reshape(size, -1)).reshape(cross.shape))
             else:
                 reduced = self._mixed(level.reduced[:, size:], mix, outer)
             spherical = product(transposed(level.inverse), reduced)
             self._standardised.append(transposed(spherical[:, : mix.shape[1]]))
-            scores = cross - product(transposed(level.scaled[:, :size]), spherical)
-            inverse = (
-                transposed(level.inverse) * np.sqrt(self.weights) if nesting is None else transposed(level.inverse)
-            )
-            weighted = inverse * np.sqrt(self.weights) if nesting is None else inverse
-            trace = summed_product(transposed(level.reduced[:, :size]), weighted)
-            pull = summed_product(scores, spherical)
-            if self.cancelled:
-                # F' scores = spherical holds exactly, and needs no subtraction wherever F is large.
-                miss = summed_product(spherical, spherical) - level.factor.T @ pull
-                pull += np.linalg.pinv(level.factor.T, rcond=1e-4) @ miss
-            gradients.append(2 * (trace - pull))
+            root_weights = np.sqrt(self.weights) if nesting is None else 1.0
+            inverse = transposed(level.inverse) * root_weights
+            if cross is not None:
+                gradients.append(self._by_factor(level, cross, spherical, inverse * root_weights))
             own = np.concatenate([-spherical, inverse], axis=1)
             own = (level.factor @ own.reshape(size, -1)).reshape(own.shape)
             if outer is not None:
@@ -107,6 +99,16 @@ class Elimination:
             outer = own if nesting is None else own.take(nesting.parents, axis=2)
         assert outer is not None
         return gradients[::-1], outer
+
+    def _by_factor(self, level: _Level, cross: Array, spherical: Array, weighted_inverse: Array) -> Array:
+        size = len(level.factor)
+        trace = summed_product(transposed(level.reduced[:, :size]), weighted_inverse)
+        pull = summed_product(cross - product(transposed(level.scaled[:, :size]), spherical), spherical)
+        if self.cancelled:
+            # F' scores = spherical holds exactly, and needs no subtraction wherever F is large.
+            miss = summed_product(spherical, spherical) - level.factor.T @ pull
+            pull += np.linalg.pinv(level.factor.T, rcond=1e-4) @ miss
+        return 2 * (trace - pull)
 
     @property
     def penalty(self) -> Array:

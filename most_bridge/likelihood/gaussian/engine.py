@@ -147,7 +147,7 @@ class GaussianLikelihood:
         result.repaired = any(each.repaired for each in factorisations)
         coefficients = None
         if elimination is not None:
-            gradients, coefficients = elimination.backward(mix)
+            gradients, coefficients = elimination.backward(mix, point.loading is None)
             result.by_factors = [gradient / 2 for gradient in gradients]
             result.effects = coefficients[:, mix.shape[1] - 1] / -mix[-1, -1]
         if not plain or point.loading is not None:
@@ -187,7 +187,7 @@ class GaussianLikelihood:
     ) -> Array:
         """`[X y]' V^-1 [X y]` as a sum of squares: of each column less its predicted effects, and of those effects."""
         size = len(elimination.gram)
-        coefficients = elimination.backward(np.eye(size))[1][:, :size]
+        coefficients = elimination.backward(np.eye(size), False)[1][:, :size]
         gram = elimination.penalty
         for index, (batch, each) in enumerate(zip(self.layout.batches, data)):
             left = each[self.random :] + product(transposed(coefficients[:, :, batch.blocks]), each[: self.random])
