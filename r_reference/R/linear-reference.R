@@ -132,9 +132,11 @@ examine_linear <- function(surface, values, held, reml, ridges) {
   free <- !surface$names %in% c(held, names(surface$held))
   whole <- function(x) replace(start, free, x)
   surface$settle(start)
+  leading <- unstructured_gradient(surface, reml)
   found <- examine(
     function(x) surface$loglik(whole(x)), start[free], surface$lower[free], surface$upper[free],
-    report = function(x) surface$values(whole(x)), ridges = ridges
+    report = function(x) surface$values(whole(x)), ridges = ridges,
+    gradient = if (!is.null(leading)) function(x) leading(whole(x))[free[startsWith(surface$names, "correlation")]]
   )
   model <- surface$model_at(whole(found$point))
   sigma <- found$estimates[["sigma: sigma"]]

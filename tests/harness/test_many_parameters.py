@@ -1,4 +1,4 @@
-"""With many coefficients R takes its Hessian from gradients, which must give the same standard errors."""
+"""With many parameters R takes its Hessian from gradients, which must give the same standard errors."""
 
 import pytest
 
@@ -29,3 +29,10 @@ def test_latent_models(outcome, family, structure):
 def test_the_linear_transition_model():
     check = mb.validate(linear_most(untidy(60, 6, covariates=4), TERMS))
     assert check.ok, check
+
+
+@pytest.mark.parametrize("method", ["REML", "ML"])
+def test_an_unstructured_matrix_with_missed_visits(method):
+    structures = {"correlation": mb.corSymm(form="~ visit | id"), "weights": mb.varIdent(form="~ 1 | visit")}
+    check = mb.validate(mb.gls("y ~ time + tx", untidy(40, 4).iloc[20:], method=method, **structures))
+    assert check.verdict == "match", check
