@@ -16,8 +16,7 @@ from most_bridge.bridge import call
 from most_bridge.files import write_atomically
 from most_bridge.formula import Frame
 from validation.catalogue.designs import orthodont
-from validation.catalogue.trials import MODELS as TRIAL_MODELS
-from validation.catalogue.trials import trial
+from validation.catalogue.trials import MODELS as TRIAL_MODELS, trial
 
 GOLDENS = Path(__file__).resolve().parents[1] / "tests" / "accessors" / "goldens.json"
 FORMAT = 1

@@ -12,7 +12,7 @@ from most_bridge.bridge.structures import correlation_call, keep_positions, r_cl
 from most_bridge.bridge.worker import call
 from most_bridge.formula import Call, Expression, Formula, Name, Number
 from most_bridge.models.arrangement import group_expressions
-from most_bridge.models.glmm_pql import R_ITERATIONS
+from most_bridge.models.glmm.pql import R_ITERATIONS
 
 # glmmTMB's term for each class of random effects; a plain bar is unstructured.
 TERMS = {"pdSymm": "(", "pdLogChol": "(", "pdNatural": "(", "pdDiag": "diag", "pdIdent": "homdiag"}

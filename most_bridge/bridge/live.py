@@ -19,4 +19,4 @@ def save_live_fit(fit: Any, data: Any, path: str | os.PathLike[str]) -> None:
     """Write a fit for the worker to read, with the table that its call names unless `data` is an R table."""
     import rpy2.rinterface as ri
 
-    ri.evalr(_SAVE)(fit, ri.NULL if data is None else data, ri.StrSexpVector([os.fspath(path)]))
+    ri.evalr(_SAVE)(fit, ri.NULL if data is None else data, ri.StrSexpVector([os.fspath(path)]))  # type: ignore[operator]

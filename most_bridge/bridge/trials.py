@@ -13,7 +13,7 @@ from most_bridge.bridge.worker import call
 from most_bridge.errors import SpecError
 from most_bridge.formula import Call, Expression, Formula, Name, Number
 from most_bridge.harness.comparison import SECOND_FIT
-from most_bridge.models.linear_inference import visit_strata
+from most_bridge.models.linear.inference import visit_strata
 from most_bridge.structures.variance_functions import varFixed, varIdent
 
 __all__ = ["amend", "design", "reference", "script"]

@@ -75,7 +75,7 @@ def _from_python(node: ast.expr) -> Any:
 
 def _build(function: str, positional: list[Any], named: dict[str, Any]) -> Any:
     name = function.removeprefix("mb.").rpartition("::")[2]
-    known = list(filter(_is_structure_name, most_bridge.__all__))
+    known = list(filter(_is_structure_name, dir(most_bridge)))
     if name not in known:
         near = difflib.get_close_matches(name, known, n=1)
         hint = f"Did you mean {near[0]}?" if near else f"The structures are {', '.join(known)}."

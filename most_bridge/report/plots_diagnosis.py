@@ -7,7 +7,7 @@ import numpy as np
 from most_bridge.report.style import COLOURS, MUTED, Plot, literal, panels
 
 if TYPE_CHECKING:
-    from most_bridge.transition.diagnosis_result import Diagnosis
+    from most_bridge.transition.diagnosis.result import Diagnosis
 
 DATA, FAILED = COLOURS[:2]
 MOST_TICKS = 7

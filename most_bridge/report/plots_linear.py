@@ -14,11 +14,11 @@ from most_bridge.errors import DataError, SpecError, refuse_past, require_choice
 from most_bridge.formula import Factor, Frame
 from most_bridge.models.fit import check_level
 from most_bridge.models.gaussian_shared import residual_type
-from most_bridge.models.linear_grid import factor_columns
+from most_bridge.models.linear.grid import factor_columns
 from most_bridge.report.style import COLOURS, MUTED, literal, panels
 
 if TYPE_CHECKING:
-    from most_bridge.models.linear_fit import LinearFit
+    from most_bridge.models.linear.fit import LinearFit
 
 SIZE = (5.6, 3.8)
 DEFAULT_SUBJECTS = 12

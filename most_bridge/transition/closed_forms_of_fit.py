@@ -9,8 +9,8 @@ from most_bridge.arrays import Array
 from most_bridge.errors import SpecError
 from most_bridge.formula import Frame
 from most_bridge.transition.closed_forms import MAX_VISITS, visit_times
-from most_bridge.transition.law import law_of
-from most_bridge.transition.visits import shared_schedule
+from most_bridge.transition.simulation.law import law_of
+from most_bridge.transition.simulation.visits import shared_schedule
 
 
 def lag_effect_and_loading(fit: Any, times: Any, at: Any) -> tuple[Array, Array, Array]:

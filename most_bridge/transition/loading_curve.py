@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.errors import SpecError
-from most_bridge.transition.request import Source
+from most_bridge.transition.occupancy.request import Source
 from most_bridge.transition.table import Transitions
 
 MOST_POINTS = 60

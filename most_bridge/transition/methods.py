@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.models.fit import Fit, check_level
-from most_bridge.transition.linear_forecast import covariance_root
 from most_bridge.transition.loading_curve import loading_curve
-from most_bridge.transition.population import study_population
-from most_bridge.transition.reports import Reports
-from most_bridge.transition.request import Source
-from most_bridge.transition.simulation import Simulator
-from most_bridge.transition.study import Study
+from most_bridge.transition.occupancy.linear_forecast import covariance_root
+from most_bridge.transition.occupancy.population import study_population
+from most_bridge.transition.occupancy.reports import Reports
+from most_bridge.transition.occupancy.request import Source
+from most_bridge.transition.simulation.simulator import Simulator
+from most_bridge.transition.simulation.study import Study
 from most_bridge.transition.table import KnownStates
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class TransitionMethods(Reports):
         workers: int | None = None,
     ) -> Any:
         """Whether studies simulated from the fit have the data's correlation pattern, and what to change if not."""
-        from most_bridge.transition.diagnosis import diagnose
+        from most_bridge.transition.diagnosis.running import diagnose
 
         return diagnose(self, replicates, seed=seed, scores=scores, alpha=alpha, workers=workers)
 

@@ -10,8 +10,8 @@ import pandas as pd
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError
 from most_bridge.inference.replicates import run_replicates
-from most_bridge.transition.law import OrdinalLaw
-from most_bridge.transition.simulation import Simulator
+from most_bridge.transition.simulation.law import OrdinalLaw
+from most_bridge.transition.simulation.simulator import Simulator
 
 # An outcome with more values than this is cut at its quantiles into BINS classes.
 MOST_STATES, BINS = 10, 5

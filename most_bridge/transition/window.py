@@ -12,7 +12,7 @@ from most_bridge.formula import Call, Design, Factor, Frame, parse_expression
 from most_bridge.formula.factor import list_levels
 from most_bridge.structures.schedule import series_order, series_starts
 from most_bridge.structures.window import Fading, Running
-from most_bridge.transition.law import as_levels, as_numbers, is_affine, pick
+from most_bridge.transition.simulation.law import as_levels, as_numbers, is_affine, pick
 from most_bridge.transition.table import Outcome, Transitions, _missing
 
 MOST_STATES = 50

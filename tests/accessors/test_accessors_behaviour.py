@@ -11,7 +11,7 @@ from scipy import signal, stats
 
 import most_bridge as mb
 from most_bridge.inference.multiplicity import adjusted
-from most_bridge.models.linear_inference import METHODS
+from most_bridge.models.linear.inference import METHODS
 from validation.catalogue.designs import orthodont, shuffled
 from validation.catalogue.trials import FORMULA, MODELS, trial
 from validation.random_designs import random_model

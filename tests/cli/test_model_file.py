@@ -2,8 +2,7 @@ import contextlib
 import inspect
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import most_bridge as mb
 from most_bridge.cli.model_file import ModelFile

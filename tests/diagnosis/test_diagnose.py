@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import most_bridge as mb
-from most_bridge.transition import diagnosis as module
+from most_bridge.transition.diagnosis import running as module
 from validation.diagnosis_scenarios import SCENARIOS
 
 NAMES = {"subject": "id", "time": "time"}

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from most_bridge.transition.diagnosis_placing import place
-from most_bridge.transition.diagnosis_statistics import Measurer
+from most_bridge.transition.diagnosis.placing import place
+from most_bridge.transition.diagnosis.statistics import Measurer
 
 
 def measure(wide, times=None, baselines=None):

@@ -6,8 +6,7 @@ import os
 
 import numpy as np
 import pandas as pd
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from most_bridge.errors import MostBridgeError
 from most_bridge.formula import Design, Formula, Frame, Name, String, parse_expression, quote_name

@@ -8,7 +8,7 @@ import most_bridge as mb
 from most_bridge.inference.optimise import minimise
 from most_bridge.likelihood.gaussian import batched, engine
 from most_bridge.likelihood.gaussian.layout import shared_patterns
-from most_bridge.likelihood.gaussian.solvers import DenseSolver
+from most_bridge.likelihood.gaussian.solvers.basic import DenseSolver
 from tests.linear.plain import correlation_matrix, differences, gaussian_loglik, same
 from validation.designs import correlated_study, floor_exp
 

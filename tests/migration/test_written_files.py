@@ -5,8 +5,7 @@ import keyword
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import most_bridge as mb
 from most_bridge.files import write_atomically

@@ -7,9 +7,9 @@ import pytest
 
 import most_bridge as mb
 from most_bridge.likelihood.gaussian import engine
-from most_bridge.likelihood.gaussian.choice import solver_class
-from most_bridge.likelihood.gaussian.solvers import DenseSolver, MarkovSolver
-from most_bridge.likelihood.gaussian.state_space import StateSpaceSolver
+from most_bridge.likelihood.gaussian.solvers.basic import DenseSolver, MarkovSolver
+from most_bridge.likelihood.gaussian.solvers.choice import solver_class
+from most_bridge.likelihood.gaussian.solvers.state_space import StateSpaceSolver
 from most_bridge.structures.correlation import Hint
 from tests.nlme.test_structures import bound, study
 from validation.benchmarks.nlme import long_series

@@ -10,8 +10,8 @@ import most_bridge as mb
 from most_bridge.formula import Formula, Frame
 from most_bridge.likelihood.gaussian import visits
 from most_bridge.likelihood.gaussian.whole import WholeLikelihood
-from most_bridge.models.linear import LinearSpec
-from most_bridge.models.linear_problem import LinearProblem
+from most_bridge.models.linear.call import LinearSpec
+from most_bridge.models.linear.problem import LinearProblem
 from most_bridge.structures.random import random_levels
 from tests.linear.plain import differences, gaussian_loglik, same
 

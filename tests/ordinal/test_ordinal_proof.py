@@ -6,7 +6,7 @@ import most_bridge as mb
 from most_bridge.bridge import Worker
 from most_bridge.harness import ask_r, check_golden, judge
 from most_bridge.likelihood.ordinal import links, marginal, search, settling
-from most_bridge.models import ordinal_design, ordinal_fit
+from most_bridge.models.ordinal import design as ordinal_design, fit as ordinal_fit
 from most_bridge.structures.loading import DecayLoading
 from validation.catalogue import cases
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import most_bridge as mb
-from most_bridge.transition.occupancy import ExactOccupancy
-from most_bridge.transition.occupancy_sampled import SampledOccupancy
-from most_bridge.transition.request import Request
+from most_bridge.transition.occupancy.recursion import ExactOccupancy
+from most_bridge.transition.occupancy.request import Request
+from most_bridge.transition.occupancy.sampled import SampledOccupancy
 from tests.remedies.studies import BOTH, FAMILIES, VOLATILITY, WINDOW, fit, study, with_both
 from validation.catalogue.remedies import own_times
 from validation.diagnosis_scenarios import SCENARIOS

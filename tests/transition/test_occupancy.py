@@ -10,7 +10,7 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import most_bridge as mb
-from most_bridge.transition.reports import Reports
+from most_bridge.transition.occupancy.reports import Reports
 
 SUBJECT = {"y": [3], "tx": ["treated"], "age": [70.0]}
 

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 import most_bridge as mb
-from most_bridge.transition.process import LagTerms
+from most_bridge.transition.simulation.process import LagTerms
 
 
 def fit_scores(formula, data, **changes):

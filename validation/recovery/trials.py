@@ -3,7 +3,7 @@
 import pandas as pd
 
 import most_bridge as mb
-from most_bridge.models.linear_inference import METHODS
+from most_bridge.models.linear.inference import METHODS
 from validation.designs import COEFFICIENTS, correlated_study, floor_exp
 from validation.recovery.study import Study
 

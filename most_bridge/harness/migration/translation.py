@@ -209,7 +209,7 @@ def _contrast(matrix: np.ndarray, factor: Factor) -> Any:
 
 
 def _structure(name: str, positional: list[Any], named: Any) -> Structure:
-    if name not in most_bridge.__all__:
+    if name not in dir(most_bridge):
         raise SpecError(f"the structure {name} is not supported")
     return getattr(most_bridge, name)(*positional, **(named or {}))
 

@@ -17,13 +17,13 @@ import numpy as np
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import refuse_past
 from most_bridge.likelihood.gaussian.batched import inverse_root, mixture, product, transposed
-from most_bridge.likelihood.gaussian.choice import solver_class
 from most_bridge.likelihood.gaussian.compress import compressed, uncompressed
 from most_bridge.likelihood.gaussian.effects import Elimination, Nesting
 from most_bridge.likelihood.gaussian.layout import Layout
-from most_bridge.likelihood.gaussian.prefix import PrefixSolver, are_prefixes
 from most_bridge.likelihood.gaussian.regression import Regression
-from most_bridge.likelihood.gaussian.solvers import DenseSolver, Factorisation
+from most_bridge.likelihood.gaussian.solvers.basic import DenseSolver, Factorisation
+from most_bridge.likelihood.gaussian.solvers.choice import solver_class
+from most_bridge.likelihood.gaussian.solvers.prefix import PrefixSolver, are_prefixes
 from most_bridge.structures.correlation import BoundCorrelation
 
 LONGEST_DENSE_SERIES = 5_000

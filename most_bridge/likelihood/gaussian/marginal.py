@@ -15,7 +15,7 @@ from most_bridge.likelihood.gaussian.batched import product, transposed
 from most_bridge.likelihood.gaussian.effects import Elimination
 from most_bridge.likelihood.gaussian.engine import GaussianLikelihood, Point
 from most_bridge.likelihood.gaussian.layout import Batch
-from most_bridge.likelihood.gaussian.solvers import DenseSolver
+from most_bridge.likelihood.gaussian.solvers.basic import DenseSolver
 from most_bridge.structures.correlation import BoundCorrelation
 
 MOST_CORRELATIONS = 1e8

@@ -8,9 +8,9 @@ import numpy as np
 from most_bridge.arrays import Array
 from most_bridge.errors import refuse_past
 from most_bridge.likelihood.gaussian.batched import inverse_cholesky, log_determinants, product, transposed
-from most_bridge.likelihood.gaussian.guard import SMALLEST_EIGENVALUE, Repair
 from most_bridge.likelihood.gaussian.layout import Layout
-from most_bridge.likelihood.gaussian.solvers import DenseSolver
+from most_bridge.likelihood.gaussian.solvers.basic import DenseSolver
+from most_bridge.likelihood.gaussian.solvers.guard import SMALLEST_EIGENVALUE, Repair
 from most_bridge.structures.correlation import BoundCorrelation
 
 LONGEST_SERIES = 2_000

@@ -7,8 +7,8 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.inference.optimise import TOLERANCE, Optimum, best_of, minimise, settle
-from most_bridge.likelihood.gaussian.descent import JOINED
-from most_bridge.likelihood.gaussian.search import WELL_DETERMINED
+from most_bridge.likelihood.gaussian.search.descent import JOINED
+from most_bridge.likelihood.gaussian.search.strategy import WELL_DETERMINED
 from most_bridge.likelihood.latent.accuracy import accuracy
 from most_bridge.likelihood.latent.objective import LatentObjective
 from most_bridge.likelihood.latent.start import starting_values

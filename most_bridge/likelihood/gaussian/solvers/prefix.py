@@ -1,0 +1,71 @@
+"""One factorisation for series that follow one schedule until they drop out.
+
+The Cholesky factor of a leading block of a matrix is the leading block of its factor.
+"""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from most_bridge.arrays import Array, Indices
+from most_bridge.likelihood.gaussian.batched import inverse_cholesky
+from most_bridge.likelihood.gaussian.layout import Batch
+from most_bridge.likelihood.gaussian.solvers.basic import DenseSolver, Factorisation
+from most_bridge.likelihood.gaussian.solvers.guard import might_need_repair
+from most_bridge.structures.correlation import BoundCorrelation
+
+
+def are_prefixes(coordinates: Array, starts: Indices, sizes: Indices) -> bool:
+    """Whether every series has the first coordinates of the longest."""
+    shift = np.repeat(starts[sizes.argmax()] - starts, sizes)
+    return bool((coordinates == coordinates[np.arange(len(coordinates)) + shift]).all())
+
+
+class PrefixSolver:
+    dense: ClassVar[bool] = False
+
+    def __init__(self, correlation: BoundCorrelation, batch: Batch, coordinates: Array) -> None:
+        self.correlation, self.batch, self.coordinates = correlation, batch, coordinates
+        self.later, self.earlier = np.nonzero(np.tri(len(coordinates), k=-1, dtype=bool))
+        self.pairs = correlation.pairs(coordinates[self.earlier, 0], coordinates[self.later, 0])
+        # How many series reach each visit.
+        self.counts = (
+            np.full(len(coordinates), batch.weights.sum()) if batch.live is None else batch.live @ batch.weights
+        )
+
+    def factor(self, values: Any, repair: bool) -> Factorisation:
+        matrix = np.ones((len(self.counts), len(self.counts), 1))
+        matrix[self.later, self.earlier, 0] = matrix[self.earlier, self.later, 0] = self.correlation.evaluate(
+            values, self.pairs
+        )
+        try:
+            inverse = inverse_cholesky(matrix)
+            if not (self.correlation.guarded and might_need_repair(inverse)):
+                return _PrefixFactorisation(self, values, inverse[:, :, 0])
+        except np.linalg.LinAlgError:
+            if not (repair and self.correlation.guarded):
+                raise
+        # A repaired matrix's leading block is not the repair of that block.
+        return DenseSolver(self.correlation, self.batch, self.coordinates).factor(values, repair)
+
+
+class _PrefixFactorisation:
+    repaired = False
+
+    def __init__(self, solver: PrefixSolver, values: Any, inverse: Array) -> None:
+        self.solver, self.values, self.inverse = solver, values, inverse
+        self.log_determinant = float(-2 * np.log(inverse.diagonal()) @ solver.counts)
+
+    def whiten(self, data: Array) -> Array:
+        white, live = self.inverse @ data, self.solver.batch.live
+        return white if live is None else np.multiply(white, live, out=white)
+
+    def colour(self, noise: Array) -> Array:
+        return np.linalg.inv(self.inverse) @ noise
+
+    def pullback(self, data: Array) -> tuple[Array, Array]:
+        solver = self.solver
+        solved = self.inverse.T @ self.whiten(data)
+        flat = solved.transpose(1, 0, 2).reshape(len(self.inverse), -1)
+        adjoint = (self.inverse.T * solver.counts) @ self.inverse - flat @ flat.T
+        return 2 * solver.correlation.pullback(self.values, solver.pairs, adjoint[solver.later, solver.earlier]), solved

@@ -1,0 +1,1 @@
+"""`dynamics`: each subject's own continuous-time process."""

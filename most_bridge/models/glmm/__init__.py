@@ -1,0 +1,1 @@
+"""`glmm`, by Laplace's method or by PQL."""

@@ -1,0 +1,76 @@
+"""What the Laplace and PQL fits share: the rows, design and outcome, and the scales of a prediction."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from most_bridge.arrays import Array
+from most_bridge.errors import require_choice
+from most_bridge.formula import Design, Formula, Frame
+from most_bridge.likelihood.latent.families import Binomial
+from most_bridge.likelihood.latent.glm import Predictor
+from most_bridge.models.arrangement import arrange
+from most_bridge.models.fit import Fit
+from most_bridge.models.glmm.outcome import formula_for_simulated, read_outcome
+
+if TYPE_CHECKING:
+    from most_bridge.models.glmm.call import GlmmSpec
+
+DESCRIPTIONS = {
+    "poisson": "Poisson, log link",
+    "negative_binomial": "negative binomial, log link",
+    "binomial": "binomial, logit link",
+    "gaussian": "Gaussian, identity link",
+}
+
+
+class GlmmFit(Fit):
+    """Arrays are in the order of `rows`. A binomial `endog` counts successes; its fitted values are probabilities."""
+
+    spec: "GlmmSpec"
+
+    def __init__(self, spec: "GlmmSpec", formula: Formula, data: Any) -> None:
+        assert formula.response is not None
+        self.spec, self.formula, self.frame = spec, formula, Frame(data, spec.functions)
+        self.arrangement = arranged = arrange(self.frame, [formula], spec.random, spec.correlation)
+        self.rows, self.nobs = arranged.rows, len(arranged.rows)
+        self.family = read_outcome(spec.family, formula.response, arranged.frame)
+        self.design, self.exog = Design.fit(formula, arranged.frame, spec.contrasts)
+        self.endog, offset = self.family.y, self.design.offset(arranged.frame)
+        self.offset = 0.0 if offset is None else offset
+        self.alpha = None if spec.theta is None else 1 / spec.theta
+        self.predictor = Predictor(self.family, self.exog, self.offset, self.design.names, formula.response.text)
+
+    def _linear(self, level: int | None) -> Array:
+        """The fitted predictor."""
+        raise NotImplementedError
+
+    def _residual_scale(self) -> tuple[float, float]:
+        """The negative binomial's 1 / theta, and the factor on the family's standard deviation."""
+        raise NotImplementedError
+
+    def fitted(self, level: int | None = None) -> pd.Series:
+        """Expected outcomes, given the predicted latent variables up to `level`."""
+        return self._by_row(self.family.mean(self._linear(level)), "fitted")
+
+    def residuals(self, type: str = "response", level: int | None = None) -> pd.Series:
+        """Outcomes (for the binomial, proportions) less fitted values, raw or over their standard deviation."""
+        require_choice("type", type, ("response", "pearson"))
+        eta, (alpha, factor) = self._linear(level), self._residual_scale()
+        if type == "response":
+            observed = self.endog / self.family.trials if isinstance(self.family, Binomial) else self.endog
+            return self._by_row(observed - self.family.mean(eta), "residual")
+        score, information = self.family.score_and_information(eta, alpha)
+        spread = np.sqrt(information) * factor
+        return self._by_row(np.divide(score, spread, out=np.zeros(self.nobs), where=spread > 0), "residual")
+
+    def refit(self, simulated: Any) -> Any:
+        """Fit the same model to a table from `simulate`."""
+        return self.spec.fit(simulated, formula=formula_for_simulated(self.formula, simulated))
+
+    @property
+    def _facts(self) -> dict[str, str]:
+        groupings = {each.name: each for each in [*self.arrangement.groupings, self.arrangement.blocks] if each}
+        groups = ", ".join(f"{each.count} {name}" for name, each in groupings.items())
+        return {"Family": DESCRIPTIONS[self.spec.family]} | ({"Groups": groups} if groups else {})

@@ -1,0 +1,1 @@
+"""`gls` and `lme`, and all that follows their fit."""

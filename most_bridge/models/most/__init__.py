@@ -1,0 +1,1 @@
+"""`most`: the linear and ordinal transition models, with and without their remedies."""

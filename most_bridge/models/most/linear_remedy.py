@@ -1,0 +1,131 @@
+"""The linear transition model with a window, a subject's own volatility, or both."""
+
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from most_bridge.arrays import Array
+from most_bridge.errors import SpecError, refuse_past
+from most_bridge.formula import Design
+from most_bridge.likelihood.remedies.gaussian import GaussianIntegral
+from most_bridge.likelihood.remedies.predictor import Lines
+from most_bridge.models.most.call import MostSpec
+from most_bridge.models.most.linear import LinearMostFit
+from most_bridge.models.most.linear_rows import LinearMostRows
+from most_bridge.models.most.remedy import MOST_CELLS, Remedied
+from most_bridge.structures.loading import TiedLoading
+from most_bridge.transition.methods import TransitionMethods
+from most_bridge.transition.simulation.law import is_affine
+from most_bridge.transition.table import Transitions
+from most_bridge.transition.window import WindowColumns
+
+
+class LinearRemedyFit(Remedied, TransitionMethods, LinearMostRows):  # type: ignore[misc]
+    """With `volatility="subject"`, `sigma` is the median subject's residual SD."""
+
+    title = LinearMostFit.title
+
+    def __init__(self, spec: MostSpec, transitions: Transitions) -> None:
+        plain = LinearMostFit(spec, transitions)
+        for name in ("spec", "transitions", "frame", "rows", "nobs", "endog", "design", "loading", "loading_design"):
+            setattr(self, name, getattr(plain, name))
+        self.one_lag_exog, self._regression = plain.exog, plain.objective.likelihood.regression
+        self._outcome_scale = self._regression.scale
+        self._shift = -self.nobs * float(np.log(self._outcome_scale))
+        refuse_past(MOST_CELLS, plain.exog.size, "Rows times coefficients", "Use fewer rows or terms.")
+        self._lay_out()
+        start = np.append(plain.evaluation.coefficients, np.log(plain.sigma / self._outcome_scale))
+        self._maximise_from(start, self._rescaled(plain.loading_x, 1 / self._outcome_scale), plain.llf)
+        self.sigma = float(self._fixed_values(self.optimum.x)[-1])
+        self.loading_x = self._rescaled(self._own, self._outcome_scale)
+        if self.window is not None:
+            self.design, self.loading_design = map(self.window.averaging, (self.design, self.loading_design))
+        offset = self.design.offset(self._used)
+        self.exog, self.offset = self.design.matrix(self._used), 0.0 if offset is None else offset
+        if self.loading is not None:
+            self.loading = Lines(self._predictor, self.optimum.x).loading
+
+    def _rescaled(self, loading_x: Array, unit: float) -> Array:
+        return loading_x * np.where(np.arange(len(loading_x)) < (self.loading.scales if self.loading else 0), unit, 1)
+
+    def _lay_out(self) -> None:
+        regression, frame, lag = self._regression, self.transitions.frame, self.transitions.lag
+        # The residual is the last standard row less the others' fit. Log sigma has a column of zeros.
+        design = np.vstack([-regression.standard[:-1], np.zeros(self.nobs), regression.standard[-1]]).T
+        self._to_coefficients = np.column_stack(
+            [regression.transform, np.zeros(regression.size), regression.least_squares]
+        )
+        self._columns, known, tie = None, None, None
+        if self.spec.memory == "window":
+            designs: list[Design] = [each for each in (self.design, self.loading_design) if each]
+            if self.spec.loading == "tied" and not is_affine(designs, lag):
+                raise SpecError(f'With a window, loading="tied" needs a straight line in {lag}. Use loading="decay".')
+            self._columns = WindowColumns(self.spec, self.transitions, designs)
+            known = None if self.loading_design is None else self.loading_design.matrix(frame)
+        if isinstance(self.loading, TiedLoading):
+            tie = self._slope_design(frame) @ self._to_coefficients
+        self._set_predictor(np.ascontiguousarray(design[None]), known, tie)
+
+    def _window_changes(self, working: float) -> tuple[Array, Array]:
+        assert self._columns is not None
+        size = self._regression.size
+
+        def lifted(change: Array) -> Array:
+            mean = change[:, 1 : size + 1] @ self._to_coefficients
+            mean[:, -1] += change[:, 0]
+            return np.hstack([mean / -self._outcome_scale, change[:, size + 1 :]])[None]
+
+        change, slope = self._columns(working)
+        return lifted(change), lifted(slope)
+
+    def _likelihood(self) -> GaussianIntegral:
+        return GaussianIntegral(self._predictor, self.transitions.starts)
+
+    def _fixed_values(self, x: Array) -> Array:
+        size = self._regression.size
+        return np.append(self._regression.coefficients(x[:size]), np.exp(x[size]) * self._outcome_scale)
+
+    def _fixed_working(self, values: Array) -> Array:
+        standard = np.linalg.solve(self._regression.transform, values[:-1] - self._regression.least_squares)
+        return np.append(standard, np.log(values[-1] / self._outcome_scale))
+
+    @cached_property
+    def params(self) -> pd.Series:
+        return pd.Series(self._fixed_values(self.optimum.x)[:-1], index=pd.Index(self.design.names, dtype=object))
+
+    def cov_params(self) -> pd.DataFrame:
+        size, names = self._regression.size, self.params.index
+        return pd.DataFrame(self._regression.covariance(self.surface.covariance[:size, :size]), names, names)
+
+    @property
+    def covariance_root(self) -> Array:
+        """A root of the joint covariance of the coefficients, the remedies' parameters, `loading_x` and log sigma."""
+        size, start = self._regression.size, self._predictor.loading_start
+        values, vectors = np.linalg.eigh(self.surface.covariance)
+        root = vectors * np.sqrt(np.maximum(values, 0))
+        root[start:] *= self._rescaled(np.ones(len(self._own)), self._outcome_scale)[:, None]
+        return np.vstack([self._regression.transform @ root[:size], root[size + 1 :], root[size]])
+
+    @property
+    def rho_scan(self) -> pd.DataFrame:
+        """For `decay`, the profile log-likelihood, roughly, at the values of `rho` that the search visited."""
+        return pd.DataFrame({"rho": self._found.search.rho, "llf": self._shift - self._found.search.values})
+
+    @property
+    def _standard_effects(self) -> Array:  # type: ignore[override]
+        return self._found.solution.evaluation.effects[0]
+
+    @property
+    def _residual_sd(self) -> Array:
+        v = self._found.solution.evaluation.effects[1] * (self.sigma_v_x or 0.0)
+        return self.sigma * np.exp(v).repeat(np.diff(self.transitions.starts, append=self.nobs))
+
+    def predict(self, new: Any = None, level: int | None = None) -> pd.Series:
+        """The expected next outcome. With a window, each subject's earlier rows in `new` are its history."""
+        return self._on_new_rows(new, partial(super().predict, level=level))
+
+    @property
+    def _model_notes(self) -> list[str]:
+        return [*super()._model_notes, *self._remedy_notes]

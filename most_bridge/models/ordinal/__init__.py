@@ -1,0 +1,1 @@
+"""`orm`, and the results that every ordinal fit shares."""

@@ -1,0 +1,368 @@
+"""A fitted cumulative-link model: what `orm` and the ordinal `most` share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from most_bridge.arrays import Array, Mask
+from most_bridge.errors import DataError, SpecError, refuse_past
+from most_bridge.formula import Factor, Frame
+from most_bridge.inference.loading_search import LoadingSearch
+from most_bridge.inference.optimise import Box
+from most_bridge.inference.surface import Surface, Uncertainty
+from most_bridge.likelihood.ordinal.covariance import ClusterScores, Covariance, Sandwich, inverse_without
+from most_bridge.likelihood.ordinal.fixed_rule import FixedRule
+from most_bridge.likelihood.ordinal.independent import IndependentLikelihood, Solution
+from most_bridge.likelihood.ordinal.links import CumulativeLink
+from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
+from most_bridge.likelihood.ordinal.search import maximise
+from most_bridge.likelihood.ordinal.separation import find_separation, uncrossed
+from most_bridge.likelihood.ordinal.settling import Settler
+from most_bridge.models.fit import Fit, Key, Parameters
+from most_bridge.models.ordinal.design import Outcome, Predictors, Scaling
+from most_bridge.models.ordinal.prediction import Prediction
+from most_bridge.structures.loading import Loading
+
+MOST_DENSE = 5000
+MOST_FIXED_RULE = 300
+FEW_CLUSTERS = 30
+
+
+@dataclass(frozen=True)
+class OrdinalModel:
+    """The rows used, and what to fit to them. `cluster` and `weights` come with the names of their columns."""
+
+    frame: Frame
+    outcome: Outcome
+    formula: Any
+    link: CumulativeLink
+    partial: str | None = None
+    constraint: Any = None
+    contrasts: Any = None
+    weights: Array | None = None
+    cluster: tuple[str, Factor] | None = None
+    subjects: Factor | None = None
+    loading: Loading | None = None
+    nodes: int | None = None
+
+
+class OrdinalFit(Prediction, Fit):
+    """P(y >= level) = F(intercept + x'beta + partial terms + w u), for a standard normal u of each subject.
+
+    `theta` holds the intercepts, the coefficients and the loading's working parameters. `separated` names the
+    parameters that have no finite estimate, and `nodes` is the number of quadrature nodes.
+    """
+
+    search: LoadingSearch | None = None
+
+    def _estimate(self, model: OrdinalModel) -> None:
+        self.link, self.outcome, self.subjects, self.loading = model.link, model.outcome, model.subjects, model.loading
+        self._cluster, self._stated_nodes, self.nodes = model.cluster, model.nodes, 0
+        self.predictors, matrix, partial, offset = Predictors.fit(
+            model.formula, model.partial, model.constraint, model.frame, model.outcome, model.contrasts
+        )
+        self._check(model)
+        self._scaling = Scaling(self.predictors, matrix, partial, offset)
+        del matrix
+        # Tiny weights would make any start look converged. With a random effect their size is part of the model.
+        self._unit = 1.0 if model.weights is None or self.loading else min(1.0, float(model.weights.mean()))
+        self._rows = self._scaling.rows(
+            self.outcome.codes, None if model.weights is None else model.weights / self._unit
+        )
+        solution = self._maximise()
+        self.optimum, self._evaluation = solution.optimum, solution.evaluation
+        self.llf = -self.optimum.value * self._unit
+        self.nobs, self.n_parameters = len(self._rows), len(self.optimum.x)
+        self.theta = self._scaling.natural(self.optimum.x)
+        if self._evaluation is None:
+            return
+        self._separation = find_separation(self._rows, self._evaluation.upper_slope, self._evaluation.lower_slope)
+        if partial.shape[1]:
+            self._require_probabilities(partial, model.frame.index)
+        if self.converged and self._fixed_inverse is None:
+            self.optimum = replace(self.optimum, converged=False, message="the search ended at a saddle point")
+
+    def _check(self, model: OrdinalModel) -> None:
+        if model.cluster is not None and len(model.cluster[1].values) < 2:
+            raise DataError(f"Standard errors cannot be clustered by {model.cluster[0]}, which has one value.")
+        if self.loading is None:
+            return
+        assert self.subjects is not None
+        if len(self.subjects.values) < 2 or len(self.subjects.values) == len(self.subjects):
+            which = "there is one subject" if len(self.subjects.values) < 2 else "no subject has two rows"
+            raise DataError(f"A random effect cannot be estimated: {which}. Fit the model without one.")
+        if model.cluster is not None:
+            own = np.empty(len(self.subjects.values), dtype=np.intp)
+            own[self.subjects.codes] = model.cluster[1].codes
+            split = self.subjects.codes[own[self.subjects.codes] != model.cluster[1].codes]
+            if len(split):
+                raise DataError(
+                    f"Subject {self.subjects.levels[split[0]]} is in more than one {model.cluster[0]}. With a random "
+                    "effect, each cluster must hold whole subjects."
+                )
+        if model.nodes is not None:
+            size = self.outcome.size + len(self.predictors.names)
+            refuse_past(MOST_FIXED_RULE, size, "The number of parameters", "Leave out nodes.")
+
+    def _solver(self) -> Any:
+        """A fresh one for each use, because a solver remembers where it has been."""
+        if self.loading is None:
+            return IndependentLikelihood(self._rows, self.link)
+        assert self.subjects is not None
+        likelihood = MarginalLikelihood(self._rows, self.link, self.subjects.codes, self.loading)
+        if self._stated_nodes is not None:
+            return FixedRule(likelihood, self._stated_nodes)
+        return Settler(likelihood, self.nodes) if self.nodes else Settler(likelihood)
+
+    def _maximise(self) -> Solution:
+        independent = IndependentLikelihood(self._rows, self.link)
+        if self.loading is None:
+            return independent.solve(independent.start())
+        solver = self._solver()
+        without = independent.solve(independent.start(), tolerance=1e-4).optimum
+        maximum, self._value_without_effect = maximise(solver.likelihood, without), without.value
+        solution, self.nodes, self.search = maximum.solution, maximum.nodes, maximum.search
+        self._pinned, self._peaks, self._rivals = maximum.pinned, maximum.peaks, maximum.rivals
+        if isinstance(solver, FixedRule) and solution.optimum.converged:
+            self.nodes, self._peaks, self._rivals = solver.nodes, [], []
+            if not self._pinned.any():
+                solution = solver.measured(solver.solve(solution.optimum.x))
+                if abs(solution.optimum.x[-1]) < 1e-3:
+                    self._pinned[-1] = True
+                    solution = solver.measured(solver.solve(solution.optimum.x, self._box.holding(-1, 0.0)))
+        if (found := solution.evaluation) is None:
+            return solution
+        slopes = {name: getattr(found, name) for name in ("upper_slope", "lower_slope", "weight_slope")}
+        in_order = {name: solver.likelihood.panel.original_rows(values) for name, values in slopes.items()}
+        return replace(solution, evaluation=replace(found, **in_order))
+
+    def _require_probabilities(self, partial: Array, labels: pd.Index) -> None:
+        x = uncrossed(self._rows, self.optimum.x, self._separation, self._spacings, partial)
+        self.optimum, self.theta = replace(self.optimum, x=x), self._scaling.natural(x)
+        intercepts, _, gamma, _ = self.split()
+        step = max(1, 4_000_000 // len(intercepts))
+        for start in range(0, len(partial), step):
+            self.predictors.cuts(intercepts, gamma, partial[start : start + step], labels[start : start + step])
+
+    def _spacings(self, working: Array, partial: Array) -> Array:
+        """The gaps between neighbouring cuts, for each row of `partial`. They are linear in `working`."""
+        intercepts, _, gamma, _ = self.split(self._scaling.directions(working))
+        return -np.diff(intercepts + (partial * gamma) @ self.predictors.pattern.T, axis=1).ravel()
+
+    def split(self, theta: Array | None = None) -> tuple[Array, Array, Array, Array]:
+        """The intercepts, the main and the partial coefficients, and the loading's working parameters."""
+        theta = self.theta if theta is None else theta
+        k, size = self._rows.intercepts, self._rows.size
+        main = size - self.predictors.pattern.shape[1]
+        return theta[:k], theta[k:main], theta[main:size], theta[size:]
+
+    # Estimates
+
+    @cached_property
+    def _names(self) -> pd.Index:
+        return pd.Index(self.outcome.intercept_names() + self.predictors.names, dtype=object)
+
+    @property
+    def params(self) -> pd.Series:
+        return pd.Series(self.theta[: self._rows.size], index=self._names, copy=True)
+
+    def _loading_keys(self) -> list[Key]:
+        return [("loading", name) for name in self.loading.names] if self.loading else []
+
+    @cached_property
+    def _others(self) -> Parameters:
+        if self.loading is None:
+            return Parameters([], np.empty(0), [], np.empty(0, dtype=bool))
+        values = self.loading.natural(self.split()[3])
+        return Parameters(self._loading_keys(), values, list(self.loading.links), np.zeros(len(values), dtype=bool))
+
+    def loglik_at(self, estimates: pd.Series) -> float:
+        values = self._given(estimates)
+        theta = values[: self._rows.size]
+        if self.loading is not None:
+            named = dict(zip(self.loading.names, values[self._rows.size :]))
+            theta = np.concatenate([theta, self.loading.working(named)])
+        return self._solver().loglik(self._scaling.working(theta)) * self._unit
+
+    def ranef(self) -> pd.DataFrame:
+        """The posterior mode of each subject's effect, on the scale of its SD."""
+        if self.loading is None or self.subjects is None:
+            raise SpecError("This model has no random effect.")
+        likelihood = self._solver().likelihood
+        modes = likelihood.centre(likelihood.point(self.optimum.x), self._evaluation.centres, 1e-8).mode
+        effects = likelihood.panel.original_subjects(modes) * self._signed_sd
+        name = getattr(self._subject_name, "text", self._subject_name)
+        return pd.DataFrame({"(Intercept)": effects}, index=pd.Index(self.subjects.values, name=name))
+
+    @property
+    def _signed_sd(self) -> float:
+        """The working scales' joint sign is arbitrary; this SD carries it."""
+        assert self.loading is not None
+        values, scales = self._others.values, self.loading.scales
+        positive = self.loading.working(dict(zip(self.loading.names, values)))
+        return float(np.copysign(values[0], positive[:scales] @ self.split()[3][:scales]))
+
+    # Uncertainty
+
+    @cached_property
+    def _fixed_inverse(self) -> Array | None:
+        information = self._evaluation.information
+        fixed = len(information.corner) - information.loadings
+        flat = self._separation.directions
+        if information.block is None:
+            flat = np.hstack([flat, np.eye(fixed)[:, np.flatnonzero(self._separation.loose)]])
+        return inverse_without(information.reduced[:fixed, :fixed], flat[len(information.border) :])
+
+    @cached_property
+    def _loading_surface(self) -> Surface:
+        """The loading's parameters, with all others profiled out."""
+        assert self.loading is not None
+        size, reduced = self.loading.size, self._evaluation.information.reduced
+        hessian = reduced[-size:, -size:] - reduced[-size:, :-size] @ self._fixed_inverse @ reduced[:-size, -size:]
+        x, loading = self.split()[3], self.loading
+        return Surface(self._level, x, loading.box, loading.natural, loading.links, self._pinned[-size:], hessian)
+
+    def _level(self, x: Array) -> tuple[float, Array]:
+        """The objective at the optimum, which is the only place where the surfaces here ask for it."""
+        return -self.llf, np.zeros(len(x))
+
+    @cached_property
+    def _model_covariance(self) -> Covariance:
+        self.require_convergence()
+        information, corner = self._evaluation.information, self._fixed_inverse
+        assert corner is not None
+        if self.loading is not None:
+            size = self.loading.size
+            follow = np.vstack([-corner @ information.reduced[:-size, -size:], np.eye(size)])
+            corner = np.pad(corner, (0, size)) + follow @ self._loading_surface.covariance @ follow.T
+        lift = self._scaling.directions(np.vstack([-information.response, np.eye(len(corner))]))
+        return Covariance(information, corner, lift, 1 / self._unit)
+
+    @cached_property
+    def _covariance(self) -> Covariance:
+        model, found = self._model_covariance, self._evaluation
+        if self._cluster is None:
+            return model
+        loading_scores = np.empty((0, self.nobs))
+        if self.loading is not None:
+            loading_scores = self.loading.jacobian(self.split()[3]).T * found.weight_slope
+        scores = ClusterScores(self._rows, found.upper_slope, found.lower_slope, loading_scores, self._cluster[1].codes)
+        return Sandwich(found.information, model.corner, model.lift, scores)
+
+    def covariance_times(self, right: Array) -> Array:
+        """The covariance of `theta` times a matrix. Flat directions and boundaries count as known."""
+        return self._covariance.times(np.asarray(right, dtype=float))
+
+    @cached_property
+    def _infinite(self) -> Mask:
+        k, (directions, loose) = self._rows.intercepts, self._separation
+        size = np.concatenate([np.ones(k), np.linalg.norm(self._scaling.transform, axis=1)])
+        infinite = np.abs(self._scaling.directions(directions)).max(axis=1, initial=0) > 1e-6 * size
+        infinite[:k] |= loose
+        return infinite
+
+    @property
+    def separated(self) -> list[str]:
+        """The parameters that separation leaves without a finite estimate."""
+        return list(self._names[self._infinite]) if self._evaluation is not None and self._infinite.any() else []
+
+    @cached_property
+    def bse(self) -> pd.Series:
+        variances = self._covariance.diagonal(self.optimum.x[: self._rows.intercepts])[: self._rows.size]
+        return pd.Series(np.where(self._infinite, np.inf, np.sqrt(np.maximum(variances, 0))), index=self._names)
+
+    def cov_params(self, intercepts: bool = True) -> pd.DataFrame:
+        """The covariance of `params`, or of the coefficients alone. A separated parameter's variance is infinite."""
+        first, size = 0 if intercepts else self._rows.intercepts, self._rows.size
+        remedy = "Use cov_params(intercepts=False), bse or covariance_times."
+        refuse_past(MOST_DENSE, size - first, "The number of parameters", remedy)
+        matrix = self.covariance_times(np.eye(len(self.theta), size - first, -first))[first:size]
+        matrix, infinite = (matrix + matrix.T) / 2, self._infinite[first:]
+        matrix[infinite] = matrix[:, infinite] = np.nan
+        matrix[infinite, infinite] = np.inf
+        return pd.DataFrame(matrix, index=self._names[first:], columns=self._names[first:])
+
+    @cached_property
+    def _others_uncertainty(self) -> Uncertainty:
+        if self.loading is None:
+            return Uncertainty.regular(np.empty(0))
+        surface = self._loading_surface
+        if self._cluster is None:
+            return surface.uncertainty
+        robust = self._covariance.corner[-self.loading.size :, -self.loading.size :]
+        with np.errstate(invalid="ignore"):
+            se = np.sqrt(np.einsum("ij,jk,ik->i", surface.jacobian, robust, surface.jacobian))
+        return replace(surface.uncertainty, se=np.where(np.isnan(surface.uncertainty.se), np.nan, se))
+
+    def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
+        from most_bridge.models.ordinal.profile import coefficient_limits, loading_limits
+
+        if key[0] == "fixed":
+            return coefficient_limits(self, self._names.get_loc(key[1]), quantile)
+        return loading_limits(self, self._others.keys.index(key), quantile)
+
+    def anova(self) -> pd.DataFrame:
+        """A Wald test of each term given the others, and of proportional odds for the partial terms together."""
+        from scipy.special import chdtrc
+
+        design, (_, beta, gamma, _) = self.predictors.design, self.split()
+        estimates, covariance = np.append(beta, gamma), self.cov_params(intercepts=False).to_numpy()
+        terms = {name: np.flatnonzero(design.assign[1:] == at) for at, name in enumerate(design.term_labels, 1)}
+        if len(gamma):
+            terms["(partial odds)"] = len(beta) + np.arange(len(gamma))
+        table = pd.DataFrame({"df": [len(at) for at in terms.values()], "statistic": np.nan}, index=list(terms))
+        for name, at in terms.items():
+            block = covariance[np.ix_(at, at)]
+            # A separated term has no Wald test, nor has one with more coefficients than there are clusters.
+            if np.isfinite(block).all():
+                se = np.sqrt(block.diagonal())
+                if np.linalg.matrix_rank(correlation := block / np.outer(se, se)) == len(at):
+                    table.loc[name, "statistic"] = estimates[at] / se @ np.linalg.solve(correlation, estimates[at] / se)
+        return table.assign(p_value=chdtrc(table["df"].to_numpy(float), table["statistic"].to_numpy(float)))
+
+    @property
+    def _box(self) -> Box:
+        return Box.join(self._rows.size, *([self.loading.box] if self.loading else []))
+
+    # Reporting
+
+    @property
+    def _facts(self) -> dict[str, str]:
+        facts = {"Outcome": f"{self.outcome.name}, {self.outcome.size} levels, {self.link.name} link"}
+        if self.subjects is not None:
+            facts["Subjects"] = str(len(self.subjects.values))
+        if self.loading is not None:
+            facts["Quadrature"] = f"{self.nodes} adaptive nodes" if self.nodes > 1 else "Laplace's approximation"
+        facts["Standard errors"] = "observed information"
+        if self._cluster is not None:
+            facts["Standard errors"] = f"clustered by {self._cluster[0]} ({len(self._cluster[1].values)} clusters)"
+        return facts
+
+    @property
+    def _model_notes(self) -> list[str]:
+        notes = []
+        if separated := self.separated:
+            names = ", ".join(separated[:12]) + (f" and {len(separated) - 12} more" if len(separated) > 12 else "")
+            notes.append(
+                f"Separation: no finite estimate exists for {names}, because some outcomes never occur in some rows. "
+                "Their values are placeholders, with infinite standard errors. The other results stand."
+            )
+        if self._cluster is not None:
+            count = len(self._cluster[1].values)
+            caution = f" With only {count} clusters they may be too small." if count < FEW_CLUSTERS else ""
+            notes.append(f"Standard errors are clustered by {self._cluster[0]}.{caution}")
+        if self.loading is not None and self._rivals:
+            rival = self._rivals[0]
+            values = self.loading.natural(rival.x[self._rows.size :])
+            where = ", ".join(f"{name} = {value:.3g}" for (_, name), value in zip(self._others.keys[:3], values))
+            notes.append(
+                f"The likelihood has another peak, {rival.value - self.optimum.value:.2g} lower, at {where}. "
+                'Wald intervals do not see it; use intervals(method="profile").'
+            )
+        if self._stated_nodes is not None:
+            method = "Laplace's approximation" if self.nodes == 1 else f"{self.nodes} quadrature nodes"
+            notes.append(f"Fitted by {method}, as asked. Leave out nodes to maximise the likelihood itself.")
+        return notes

@@ -1,0 +1,1 @@
+"""Whether one lag is enough."""

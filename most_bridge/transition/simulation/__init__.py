@@ -1,0 +1,1 @@
+"""Drawing studies from a fit or from chosen parameters."""
