@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from validation.benchmarks.workload import MemoryLimit, Scaling, StartUp, Workload, in_python
+from validation.benchmarks.workload import MemoryLimit, Scaling, StartUp, Workload
 from validation.collect import listed
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -126,12 +126,22 @@ def measure_growth(scaling: Scaling) -> Growth:
     seconds, megabytes = [], []
     for size in (scaling.size, 10 * scaling.size):
         given = scaling.prepare(size)
-        seconds.append(in_python(scaling.job)(given)[0])
+        seconds.append(_least_processor_time(scaling.job, given))
         tracemalloc.start()
         scaling.job(given)
         megabytes.append(tracemalloc.get_traced_memory()[1] / 1e6)
         tracemalloc.stop()
     return Growth(scaling, tuple(seconds), tuple(megabytes))
+
+
+def _least_processor_time(job: Callable[[Any], Any], given: Any) -> float:
+    """A ratio that is expected near 10 and limited to 12 has no room for the noise of a clock on the wall."""
+    spent: list[float] = []
+    while len(spent) < 2 or (sum(spent) < 0.6 and len(spent) < 30):
+        start = time.process_time()
+        job(given)
+        spent.append(time.process_time() - start)
+    return min(spent)
 
 
 @dataclass(frozen=True)

@@ -61,14 +61,13 @@ def write_page(speeds: list[Speed], memories: list[Memory], growths: list[Growth
 
 def _scaling(growths: list[Growth]) -> list[str]:
     lines = ["", "## Scaling", "", f"At ten times the rows, time and memory may grow {MOST_GROWTH} times at most."]
-    lines += ["Memory is the peak that the job itself allocates.", ""]
+    lines += ["Time is the least processor time of repeated calls, and memory the peak that the job allocates.", ""]
     lines += ["| job | rows | time | growth | memory | growth |", "| --- | --: | --: | --: | --: | --: |"]
     for growth in growths:
         slower, larger = (_marked(times(factor), factor <= MOST_GROWTH) for factor in growth.factors)
+        name = growth.scaling.name.removeprefix("growth of ")
         rows, seconds = f"{growth.scaling.size:,} to {10 * growth.scaling.size:,}", duration(growth.seconds[1])
-        lines.append(
-            f"| {growth.scaling.name} | {rows} | {seconds} | {slower} | {growth.megabytes[1]:.0f} MB | {larger} |"
-        )
+        lines.append(f"| {name} | {rows} | {seconds} | {slower} | {growth.megabytes[1]:.0f} MB | {larger} |")
     return lines
 
 
@@ -77,7 +76,8 @@ def _start_up(starts: list[Start]) -> list[str]:
     lines += ["| command | time | limit |", "| --- | --: | --: |"]
     for start in starts:
         seconds = _marked(duration(start.seconds), start.ok)
-        lines.append(f"| {start.start_up.name} | {seconds} | {duration(start.start_up.seconds)} |")
+        name = start.start_up.name.removeprefix("start-up: ")
+        lines.append(f"| {name} | {seconds} | {duration(start.start_up.seconds)} |")
     return lines
 
 
