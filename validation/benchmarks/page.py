@@ -16,7 +16,7 @@ METHOD = """\
 # Benchmarks
 
 `./run benchmarks` writes this page, in about 20 minutes. `./run benchmarks linear` runs one module of
-`validation/benchmarks/`, or the workloads whose name holds a word.
+`validation/benchmarks/`, or the workloads whose name holds a word, and updates their rows.
 
 Each figure is a ratio to the fastest peer in the same run, on the same table. A time is the whole call, from the
 table to the standard errors, with nothing kept from an earlier fit. It is the median of repeated calls after a
