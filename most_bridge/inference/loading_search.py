@@ -61,6 +61,9 @@ def search_loading(loading: Loading, solve: Solve, others: Array, box: Box, scal
     candidates += [row[1] for row in rows if not _same_peak(*row)]
     candidates = [candidate for candidate in candidates if candidate.value <= values.min() + HOPELESS]
     optima = [solve(candidate.x, box, None, False) for candidate in candidates or [rows[0][0]]]
+    if values[1] < values.min() + HOPELESS and best_of(optima).x[-1] < scan[1] / 100:
+        # With uneven visits the profile can be level at 0 and still peak before the scan's next point.
+        optima.append(solve(np.append(rows[1][0].x[:-1], scan[1] / 2), box, None, False))
     return LoadingSearch(best_of(optima), np.array([loading.rho(working) for working in scan]), values)
 
 

@@ -119,7 +119,8 @@ def leave_ridge_end(objective: Objective, optimum: Optimum, box: Box, index: int
     At the end of a ridge of equal likelihood, parameters that are confounded would pass for determined ones.
     """
     inward = -1.0 if optimum.x[index] >= box.upper[index] else 1.0
-    for length in (0.2, 0.04, 0.008, 0.001):
+    # The shortest step is for a true 0: on an asymptote it would always succeed, and move the fit for nothing.
+    for length in (0.2, 0.04, 0.008, 0.001)[: 4 if optimum.x[index] == 0 else 3]:
         held = box.holding(index, optimum.x[index] + inward * length)
         moved = minimise(objective, optimum.x, held, tolerance=TOLERANCE / 100, confirm=False, max_iterations=60)
         if moved.converged and moved.value <= optimum.value + TOLERANCE + _noise(optimum.value):

@@ -47,7 +47,8 @@ def test_live(name):
 
 
 def test_every_golden_has_a_case():
-    assert {path.stem for path in GOLDENS.glob("*.json")} == set(cases())
+    goldens = {case.golden for case in cases().values()}
+    assert set(GOLDENS.glob("*.json")) == {path for path in goldens if path.parent == GOLDENS}
     assert len(cases()) >= 40
 
 
