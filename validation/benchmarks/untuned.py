@@ -104,32 +104,30 @@ IN_R = {
 }
 
 
-def against_r(model, must, shape, subjects, visits, goal=None, **design):
+def against_r(model, must, shape, subjects, visits, **design):
     label, package, code = IN_R[model]
     extra = [f"x{at}" for at in range(design.get("covariates", 0))] + ["site"] * ("sites" in design)
     terms = " + ".join([TERMS, *extra])
     answer = "result$logLik" if model is linear_most else "as.numeric(logLik(result))"
     peer = in_r(code.format(terms), answer, f"library({package})")
     ours, table = in_python(partial(whole, model, terms=terms)), partial(untidy, subjects, visits, **design)
-    return Workload(f"{label}, {shape}", table, ours, {package: peer}, must, goal)
+    return Workload(f"{label}, {shape}", table, ours, {package: peer}, must)
 
 
-# The ratio required is that of the model's own benchmark. Where the work is of another kind, that ratio is the goal,
-# and it is enough not to be slower: long dense series, or a correlation beside hundreds of columns, keep both sides in
-# the same matrix routines, and clmm's table is a tenth of the size of the trial.
+# The ratio required is that of the model's own benchmark.
 WORKLOADS = [
     against_r(car1, 10, "3,000 subjects x 3", 3000, 3),
     against_r(poisson, 5, "2,000 subjects x 4", 2000, 4),
     against_r(car1, 10, "5 subjects x 200", 5, 200),
-    against_r(floor, 1, "5 subjects x 100", 5, 100, goal=40),
+    against_r(floor, 40, "5 subjects x 100", 5, 100),
     against_r(slope, 4, "heavy dropout", 2000, 15, dropout=0.25),
     against_r(floor, 40, "heavy dropout", 500, 15, dropout=0.25),
     against_r(linear_most, 30, "heavy dropout", 500, 15, dropout=0.25),
-    against_r(ordinal_mixed, 1, "heavy dropout", 200, 15, goal=300, dropout=0.25),
-    against_r(car1, 1, "200 covariates", 200, 6, goal=10, covariates=200),
+    against_r(ordinal_mixed, 300, "heavy dropout", 200, 15, dropout=0.25),
+    against_r(car1, 10, "200 covariates", 200, 6, covariates=200),
     against_r(slope, 4, "200 covariates", 200, 6, covariates=200),
     against_r(ordinal, 3, "200 covariates", 600, 6, covariates=200),
-    against_r(ar1, 1, "a factor with 500 levels", 1000, 2, goal=10, sites=500),
+    against_r(ar1, 10, "a factor with 500 levels", 1000, 2, sites=500),
     against_r(ordinal, 3, "a factor with 500 levels", 1000, 6, sites=500),
 ]
 
