@@ -106,6 +106,7 @@ WORKLOADS = [
         4,
         10,
         installed(statsmodels=statsmodels, interlace=interlace),
+        note="interlace-lme runs without its optional CHOLMOD path, which was faster here but gave another answer.",
     ),
     Workload(
         "gls + corAR1, shared visits",
