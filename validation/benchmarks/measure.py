@@ -26,7 +26,9 @@ def chosen(kind: str, pattern: str) -> Iterator[Any]:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+    return (
+        f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s" if seconds < 100 else f"{seconds:,.0f} s"
+    )
 
 
 def times(ratio: float) -> str:

@@ -15,7 +15,7 @@ DOCS = ROOT / "docs"
 METHOD = """\
 # Benchmarks
 
-`./run benchmarks` writes this page, in about 20 minutes. `./run benchmarks linear` runs one module of
+`./run benchmarks` writes this page, in about 12 minutes. `./run benchmarks linear` runs one module of
 `validation/benchmarks/`, or the workloads whose name holds a word, and updates their rows.
 
 Each figure is a ratio to the fastest peer in the same run, on the same table. A time is the whole call, from the
@@ -28,6 +28,9 @@ that of nlme running the R code in `r_reference/`.
 
 ![Each workload's speed as a multiple of the fastest peer's](images/benchmarks.png)
 """
+LOSSES = """\
+Outside these workloads, R is known to be faster at reading an RDS file with text columns, at plotting a tiny fit, and
+at a tiny fit from the command line, where Python's imports take most of the time."""
 
 
 def write_page(speeds: list[Speed], memories: list[Memory], growths: list[Growth], starts: list[Start]) -> None:
@@ -39,7 +42,7 @@ def write_page(speeds: list[Speed], memories: list[Memory], growths: list[Growth
         goal = f"{workload.goal:,g}x" if workload.goal else ""
         lines.append(f"| {workload.name} | {duration(speed.ours)} | {peer} | {ratio} | {workload.must:g}x | {goal} |")
     lost = [speed.workload.name for speed in speeds if min(speed.others.values()) < speed.ours]
-    lines += ["", f"Workloads where another program is faster: {'; '.join(lost) or 'none'}.", ""]
+    lines += ["", f"Workloads where another program is faster: {'; '.join(lost) or 'none'}.", LOSSES, ""]
     lines += [f"- {speed.workload.name}: {speed.workload.note}" for speed in speeds if speed.workload.note]
     lines += ["", "## Other programs", "", "| workload | program | ratio |", "| --- | --- | --: |"]
     for speed in speeds:
@@ -101,7 +104,7 @@ def _machine() -> str:
 def _chart(speeds: list[Speed]) -> bytes:
     figure, (axes,) = panels(size=(9, 0.27 * len(speeds) + 1))
     places, ratios = range(len(speeds)), [speed.ratio for speed in speeds]
-    axes.bar_label(axes.barh(places, ratios, color=COLOURS[0], height=0.7), map(times, ratios), padding=3, fontsize=8)
+    axes.bar_label(axes.barh(places, ratios, color=COLOURS[0], height=0.7), map(times, ratios), padding=8, fontsize=8)
     axes.plot([speed.workload.must for speed in speeds], places, "|", color=COLOURS[4], mew=2, ms=11, label="required")
     axes.axvline(1, color=MUTED)
     axes.set_yticks(places, [speed.workload.name for speed in speeds], fontsize=8)
