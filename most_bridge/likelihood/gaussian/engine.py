@@ -49,7 +49,7 @@ class Evaluation:
 
     value: float
     coefficients: Array
-    covariance: Array  # of the coefficients, given everything else, over sigma^2
+    root: Array  # `covariance` is `root' root`
     variance: float  # sigma^2
     repaired: bool
     by_log_sigma: float
@@ -59,6 +59,11 @@ class Evaluation:
     by_log_sd: Array = field(default_factory=lambda: np.empty(0))
     by_loading: Array = field(default_factory=lambda: np.empty(0))
     effects: Array = field(default_factory=lambda: np.empty(0))  # (columns of Z, blocks in the layout's order)
+
+    @cached_property
+    def covariance(self) -> Array:
+        """That of the coefficients, given everything else, over sigma^2."""
+        return self.root.T @ self.root
 
 
 class GaussianLikelihood:
@@ -200,14 +205,14 @@ class GaussianLikelihood:
         regression = self.regression
         inverse = inverse_root(gram)
         squares, root = inverse[-1, -1] ** -2, inverse[:-1, :-1]
-        coefficients, covariance = inverse[-1, :-1] / -inverse[-1, -1], root.T @ root
-        pull = np.empty(0)
+        coefficients, free_root, pull = inverse[-1, :-1] / -inverse[-1, -1], root, np.empty(0)
         if point.held is not None:
             rows, values = point.held
-            across, miss = rows @ covariance, rows @ coefficients - values
-            solved = np.linalg.solve(across @ rows.T, np.column_stack([miss, across]))
+            half, miss = rows @ root.T, rows @ coefficients - values
+            across = half @ root
+            solved = np.linalg.solve(half @ half.T, np.column_stack([miss, across]))
             pull = solved[:, 0]
-            coefficients, covariance = coefficients - pull @ across, covariance - across.T @ solved[:, 1:]
+            coefficients, free_root = coefficients - pull @ across, root - half.T @ solved[:, 1:]
             squares += miss @ pull
         count = regression.rows - regression.size * self.restricted
         variance = squares / count if point.log_sigma is None else np.exp(2 * point.log_sigma)
@@ -218,7 +223,7 @@ class GaussianLikelihood:
         mix[:-1, -1], mix[-1, -1] = -coefficients, 1.0
         mix[:, -1] /= np.sqrt(variance)
         by_log_sigma = count - squares / variance
-        return Evaluation(deviance / 2, coefficients, covariance, variance, False, by_log_sigma, -pull / variance), mix
+        return Evaluation(deviance / 2, coefficients, free_root, variance, False, by_log_sigma, -pull / variance), mix
 
     def _differentiate_residuals(
         self,

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError
+from most_bridge.likelihood.gaussian.batched import mixture
 
 COLLINEAR = 1e-10
 LARGEST_VALUE = 1e120
@@ -26,12 +28,12 @@ class Regression:
         table = np.empty((self.size + 1, self.rows))
         table[:-1], table[-1] = design.T, response
         # Beside an intercept, centring is exact and keeps the digits of columns such as dates.
-        shift = np.eye(self.size + 1)
+        means = np.zeros(self.size + 1)
         lengths = np.sqrt(np.einsum("ij,ij->i", table, table))
         require_moderate(table, lengths, [*names, outcome])
         if self.size and (table[0] == 1).all():
-            shift[0, 1:] = table[1:].mean(axis=1)
-            table[1:] -= shift[0, 1:, None]
+            means[1:] = table[1:].mean(axis=1)
+            table[1:] -= means[1:, None]
         root = _triangle(table)
         pivots = root.diagonal()
         lost = ~(pivots > np.maximum(COLLINEAR * np.sqrt((root**2).sum(axis=0)), 4e-15 * lengths))
@@ -39,11 +41,12 @@ class Regression:
             raise DataError(_collinearity(root, int(lost.argmax()), names))
         if lost[-1]:
             raise DataError(f"{outcome} is constant, or the formula fits it exactly: there is no variance to model.")
-        inverse = np.linalg.inv(root / np.sqrt(self.rows))
-        self.standard = inverse.T @ table
+        inverse = dtrtri(root / np.sqrt(self.rows))[0]
+        self.standard = mixture(inverse, table)
         self.scale = 1 / inverse[-1, -1]
         self.log_volume = float(np.log(pivots[:-1] / np.sqrt(self.rows)).sum())
-        inverse = (2 * np.eye(self.size + 1) - shift) @ inverse * self.scale
+        inverse = inverse * self.scale
+        inverse[0] -= means @ inverse
         self.least_squares, self.transform = -inverse[:-1, -1], inverse[:-1, :-1]
 
     def coefficients(self, standard: Array) -> Array:
