@@ -96,7 +96,7 @@ def test_recording_a_wrong_fit_still_stores_what_r_says(fit, tmp_path):
 @pytest.mark.parametrize("flag", ["--force-regen", "--regen-all"])
 def test_regenerating_cannot_put_native_numbers_in_a_golden(flag, tmp_path):
     root = Path(__file__).parents[2]
-    shutil.copytree(root / "validation" / "catalogue", tmp_path / "validation" / "catalogue")
+    shutil.copytree(root / "validation", tmp_path / "validation")
     golden = tmp_path / "validation" / "goldens" / CASE.golden.name
     stored = Golden.read(CASE.golden)
     optimum = dataclasses.replace(stored.reference.optimum, loglik=-1.0)

@@ -15,7 +15,6 @@ from most_bridge.likelihood.gaussian.layout import shared_patterns
 FEWEST_ROWS = 1500
 FEWEST_SUBJECTS = 24
 WIDEST = 1200
-MANY_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,6 @@ def compressed(data: Array, starts: Indices, keys: Array) -> Blocks:
     sizes, template = whole.sizes, shared_patterns(keys, starts, whole.sizes)
     counts = np.bincount(template, minlength=len(starts))
     worthwhile = (counts >= FEWEST_SUBJECTS) & (sizes * len(data) <= WIDEST)
-    # A design of many columns leaves about as many stand-ins as it has columns.
-    worthwhile &= (len(data) <= MANY_COLUMNS) | (counts >= 4 * len(data))
     alone = ~worthwhile[template]
     if alone.mean() > 0.7:
         return whole
