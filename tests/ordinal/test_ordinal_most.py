@@ -200,3 +200,12 @@ def test_the_loading_is_not_predicted_before_the_first_follow_up(most, rows):
 def test_bad_input_is_named(most, trial, loading, change, options, message):
     with pytest.raises(mb.MostBridgeError, match=message):
         most(loading, trial if change is None else change(trial), **options)
+
+
+def test_prediction_from_long_data():
+    table = mb.datasets.load("ordinal_trial")
+    fit = mb.most("y ~ yprev + time + tx", table, subject="id", time="time", absorbing=5, loading="flat")
+    predicted = fit.predict(table)
+    assert predicted.index.equals(table.index) and predicted[table.time == 0].isna().all(axis=None)
+    np.testing.assert_allclose(predicted.dropna(), fit.predict())
+    np.testing.assert_allclose(fit.predict(table[:3], "mean")[1:], fit.predict(kind="mean")[:2])

@@ -1,7 +1,7 @@
 """`most`: the Markov transition model, for a continuous or an ordinal outcome."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from most_bridge.arrays import Array
@@ -12,7 +12,7 @@ from most_bridge.models.spec import Spec, model_formula
 from most_bridge.structures.base import one_sided
 from most_bridge.structures.loading import NAMED_LOADINGS, KnownLoading, Loading, named_loading
 from most_bridge.transition.gaps import noting_gaps
-from most_bridge.transition.table import Transitions, absorbing_states, build_transitions
+from most_bridge.transition.table import LAG, KnownStates, Transitions, absorbing_states, build_transitions
 
 FAMILIES = ("gaussian", "logit", "probit", "cloglog", "loglog", "cauchit")
 
@@ -66,6 +66,16 @@ class MostSpec(Spec):
             texts = [name for name in names if isinstance(source.column(name), Factor)]
             source = source.assign({name: in_order(source.factor(name), name, self.levels) for name in texts})
         return build_transitions(source, response, self.subject, self.time, self.previous, self.absorbing)
+
+    def is_long(self, frame: Frame) -> bool:
+        """Whether a new table lacks columns that `transitions` would add and the formula reads."""
+        added = {LAG, "y0", "gap", "occasion"}.intersection(Formula.parse(self.formula).variables)
+        return self.previous is None and LAG not in frame and not all(name in frame for name in added)
+
+    def on_long(self, frame: Frame, predict: Callable[[Frame], Any]) -> Any:
+        """Predictions for the transitions of long data, empty in its other rows."""
+        built = replace(self, absorbing=KnownStates(self.absorbing)).transitions(frame)
+        return predict(built.frame).set_axis(built.rows).reindex(range(len(frame))).set_axis(frame.index)
 
     def columns(self, frame: Frame) -> list[str]:
         """The columns of the transitions that the model reads."""

@@ -110,14 +110,8 @@ class LinearMostRows(Fit):
         if new is None:
             return self.fitted(level).rename("prediction")
         frame = Frame(new, self.frame.functions)
-        if (
-            self.spec.previous is None
-            and not all(name in frame for name in self.design.columns)
-            and self.transitions.lag not in frame
-        ):
-            built, predictions = self.spec.transitions(frame), np.full(len(frame), np.nan)
-            predictions[built.rows] = self.predict(built.frame, level)
-            return pd.Series(predictions, index=frame.index, name="prediction")
+        if self.spec.is_long(frame):
+            return self.spec.on_long(frame, lambda rows: LinearMostRows.predict(self, rows, level))
         offset = self.design.offset(frame)
         predictions = self.design.matrix(frame) @ self.params.to_numpy() + (0.0 if offset is None else offset)
         if self._with_effect(level) and self.loading is not None:

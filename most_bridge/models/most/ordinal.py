@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -69,6 +70,12 @@ class OrdinalMostFit(TransitionMethods, OrdinalFit):
             loading,
         )
         self._estimate(model)
+
+    def predict(self, new: Any = None, kind: str = "probability", effect: str = "average", q: float = 0.5) -> Any:
+        """As for `orm`. Long data are turned into transitions as in the fit, and give NaN at baseline."""
+        if new is not None and self.spec.is_long(frame := Frame(new, self.frame.functions)):
+            return self.spec.on_long(frame, lambda rows: OrdinalFit.predict(self, rows, kind, effect, q))
+        return super().predict(new, kind, effect, q)
 
     @property
     def _used(self) -> Frame:
