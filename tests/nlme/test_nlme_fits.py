@@ -112,8 +112,10 @@ def test_a_moving_average_may_end_on_a_unit_root():
     assert fit.cor_params["Theta1"] == -1 and fit.boundary == [("correlation", "Theta1")] and noted(fit, "unit circle")
 
 
-def test_a_stratum_whose_variance_vanishes_is_a_boundary():
+@pytest.mark.parametrize("unit", [1, 1.002, 1.006])
+def test_a_stratum_whose_variance_vanishes_is_a_boundary(unit):
     fit = random_model(106).fit()
+    fit = fit.update(data=fit.frame.to_pandas().assign(y=lambda table: table.y * unit))
     assert fit.boundary == [("variance", "3")] and np.isfinite(fit.residuals()).all()
 
 

@@ -99,4 +99,6 @@ def _vanished_strata(objective: LinearObjective, optimum: Optimum) -> Mask:
     if optimum.curvature is None or not far.any():
         return np.zeros(objective.size, dtype=bool)
     values, vectors = np.linalg.eigh(optimum.curvature)
-    return far & ((vectors[:, np.abs(values) < 1e-4] ** 2).sum(axis=1) > 0.5)
+    # Far out, rounding passes for curvature. A ratio that is truly this small has over 1 from a single row.
+    flat = np.where(optimum.x < -2 * NEAR, 0.1, 1e-4)[:, None]
+    return far & ((vectors**2 * (np.abs(values) < flat)).sum(axis=1) > 0.5)
