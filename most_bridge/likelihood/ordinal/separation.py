@@ -65,7 +65,9 @@ def uncrossed(
     outward = np.array([np.concatenate([upper, -lower]) for upper, lower in moves]).T
     outward = np.unique(outward[np.abs(outward[:, 0]) < EDGE / 2].round(9), axis=0)
     gains = np.vstack([np.array([spacings(direction, partial) for direction in directions.T]).T.round(9), outward])
-    slack = np.concatenate([gaps - 1e-3 * (gaps < 0), np.full(len(outward), 1e-5)])
+    # Every gap keeps a margin: one that ended at exactly 0 would be negative by the solver's tolerance.
+    margin = np.where(gaps < 0, 1e-3, np.minimum(gaps / 2, 1e-3))
+    slack = np.concatenate([gaps - margin, np.full(len(outward), 1e-5)])
     found = linprog(np.ones(2 * directions.shape[1]), A_ub=np.hstack([-gains, gains]), b_ub=slack)
     if not found.success:
         return x
