@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.datasets.simulated import MAX_ROWS
-from most_bridge.errors import SpecError, refuse_past
+from most_bridge.errors import refuse_past, require_count, require_flags, require_number
 
 NAMES = ["drift", "diffusion", "t0_mean", "mean"]
 # Of the raw values. Slow subjects tend to be quiet and to sit high.
@@ -26,14 +26,12 @@ def simulated_dynamics(
 
     Gaps are 1, or uniform between 0.4 and 1.6. `spread` multiplies the SDs between subjects.
     """
-    if (
-        not all(isinstance(value, int | np.integer) for value in (subjects, visits, seed))
-        or min(subjects, visits, seed + 1) < 1
-    ):
-        raise SpecError("subjects and visits must be whole numbers from 1, and seed one from 0.")
-    if not all(isinstance(value, int | float) and 0 <= value <= 100 for value in (spread, error)):
-        raise SpecError("spread and error must be numbers from 0 to 100.")
-    refuse_past(MAX_ROWS, subjects * visits, "The number of rows", "Simulate fewer subjects or visits.")
+    for name, value, least in (("subjects", subjects, 1), ("visits", visits, 1), ("seed", seed, 0)):
+        require_count(name, value, least)
+    require_number("spread", spread, 0, 100)
+    require_number("error", error, 0, 100)
+    require_flags(regular=regular)
+    refuse_past(MAX_ROWS, int(subjects) * int(visits), "The number of rows", "Simulate fewer subjects or visits.")
     generator = np.random.default_rng(seed)
     raw = CENTRE + spread * SD * (generator.standard_normal((subjects, 4)) @ np.linalg.cholesky(CORRELATION).T)
     drift, diffusion = -np.logaddexp(0, -raw[:, 0]), np.logaddexp(0, raw[:, 1])

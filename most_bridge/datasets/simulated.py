@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from most_bridge.errors import SpecError, refuse_past
+from most_bridge.errors import SpecError, is_number, refuse_past, require, require_count, require_flags
 
 MAX_ROWS = 100_000_000
 
@@ -28,6 +28,7 @@ def simulated_trial(
     `dropout` is the chance of leaving before each follow-up after the first. With `own_times`, each visit moves by
     up to 40% of the shortest gap in the schedule.
     """
+    require_flags(own_times=own_times)
     random, schedule = _start(subjects, times, dropout, seed)
     time = np.tile(schedule, (subjects, 1))
     if own_times:
@@ -68,11 +69,9 @@ def simulated_ordinal_trial(
 
 
 def _start(subjects: int, times: Sequence[float], dropout: float, seed: int) -> tuple[np.random.Generator, np.ndarray]:
-    for name, value, least in (("subjects", subjects, 2), ("seed", seed, 0)):
-        if not isinstance(value, int | np.integer) or value < least:
-            raise SpecError(f"{name} must be a whole number from {least}, not {value!r}.")
-    if not isinstance(dropout, int | float) or not 0 <= dropout < 1:
-        raise SpecError(f"dropout is a chance at each visit, from 0 to below 1, not {dropout!r}.")
+    require_count("subjects", subjects, 2)
+    require_count("seed", seed, 0)
+    require(is_number(dropout) and 0 <= dropout < 1, "dropout", dropout, "a chance at each visit, from 0 to below 1")
     try:
         schedule = np.array([0, *times], dtype=float)
     except (TypeError, ValueError):

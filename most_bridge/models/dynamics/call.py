@@ -1,10 +1,18 @@
 """Subject-wise continuous-time dynamics."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
-from most_bridge.errors import SpecError, refuse_past, require_choice, require_flags
+from most_bridge.errors import (
+    SpecError,
+    is_number,
+    refuse_past,
+    require,
+    require_choice,
+    require_count,
+    require_flags,
+    require_names,
+)
 from most_bridge.formula import Formula, Frame
 from most_bridge.formula.expression import Name, Number
 from most_bridge.likelihood.dynamics.empirical_bayes import Pooling
@@ -68,15 +76,11 @@ def dynamics(
     """
     require_choice("method", method, ("empirical_bayes", "joint"))
     require_choice("outliers", outliers, ("winsorise", "remove"))
-    for name, value in (("subject", subject), ("time", time)):
-        if not isinstance(value, str):
-            raise SpecError(f"{name} must be the name of a column, not {value!r:.60}.")
-    if isinstance(passes, bool) or not isinstance(passes, Integral) or passes < 1:
-        raise SpecError(f"passes must be a whole number of at least 1, not {passes!r}.")
+    require_names(subject=subject, time=time)
+    require_count("passes", passes)
     refuse_past(MOST_PASSES, passes, "passes", 'The prior settles long before that; or use method="joint".')
     require_flags(robust=robust)
-    if not (isinstance(mads, Real) and mads >= 2):
-        raise SpecError(f"mads must be a number of at least 2, or inf for no such bound, not {mads!r}.")
+    require(is_number(mads) and mads >= 2, "mads", mads, "a number of at least 2, or inf for no such bound")
     frame = Frame(data)
     parsed = _outcome(formula, frame)
     frame = frame.select(frame.used(parsed, subject, time))
@@ -99,8 +103,7 @@ def dynamics(
 
 
 def _outcome(formula: Any, frame: Frame) -> Formula:
-    if not isinstance(formula, str):
-        raise SpecError(f'The outcome must be text, such as "y" or "log(y)", not {formula!r:.60}.')
+    require(isinstance(formula, str), "formula", formula, 'text, such as "y" or "log(y)"')
     if formula in frame:
         return Formula(Name(formula), Number(1))
     parsed = Formula.parse(formula if "~" in formula else f"{formula} ~ 1")

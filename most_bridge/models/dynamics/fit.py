@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array
-from most_bridge.errors import DataError, SpecError, require_choice, require_flags
+from most_bridge.errors import DataError, require, require_choice, require_flags
 from most_bridge.formula import Frame, quote_name
 from most_bridge.likelihood.dynamics.empirical_bayes import informative
 from most_bridge.likelihood.dynamics.joint import lower_root
@@ -151,8 +151,7 @@ class DynamicsFit(Fit):
 
     def to_raw(self, natural: pd.DataFrame) -> pd.DataFrame:
         """Natural values, such as a simulation's truth, on this fit's raw scale."""
-        if not isinstance(natural, pd.DataFrame):
-            raise SpecError(f"to_raw takes a DataFrame with the columns {', '.join(NAMES)}.")
+        require(isinstance(natural, pd.DataFrame), "natural", natural, f"a DataFrame with columns {', '.join(NAMES)}")
         frame = Frame(natural)
         values = np.column_stack([frame.numeric(name) for name in NAMES])
         if not (values[:, :2] / self.units.rates > 0).all():
