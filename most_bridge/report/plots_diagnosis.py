@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from most_bridge.report.style import COLOURS, MUTED, Plot, literal, panels
+from most_bridge.report.style import COLOURS, MUTED, Plot, label_ticks, literal, panels
 
 if TYPE_CHECKING:
     from most_bridge.transition.diagnosis.result import Diagnosis
@@ -63,8 +63,8 @@ def _correlations(axes: Any, diagnosis: "Diagnosis") -> None:
     for panel, (title, matrix) in zip(axes, matrices.items()):
         image = panel.imshow(matrix, vmin=lowest, vmax=1, cmap="viridis", aspect="auto")
         panel.set(title=title, xlabel=literal(times.name))
-        panel.set_xticks(ticks, labels)
-        panel.set_yticks(ticks, labels)
+        label_ticks(panel.xaxis, ticks, labels)
+        label_ticks(panel.yaxis, ticks, labels)
         panel.grid(False)
     axes[1].figure.colorbar(image, cax=axes[1].inset_axes((1.03, 0, 0.05, 1)))
 
@@ -76,7 +76,14 @@ def _statistics(axes: Any, diagnosis: "Diagnosis") -> None:
         reach = row["upper"] - row["lower"]
         shown = np.clip(values, row["lower"] - reach, row["upper"] + reach)
         span = (shown.min(), shown.max()) if reach > 1e-9 * abs(row["median"]) else None
-        panel.hist(shown if span else np.full(len(shown), row["median"]), 24, range=span, color=MUTED, alpha=0.6)
+        panel.hist(
+            shown if span else np.full(len(shown), row["median"]),
+            24,
+            range=span,
+            histtype="stepfilled",
+            color=MUTED,
+            alpha=0.6,
+        )
         colour = FAILED if row["p_adjusted"] <= diagnosis.alpha else DATA
         panel.axvline(row["observed"], color=colour, linewidth=2)
         panel.set_title(f"{name}: p = {row['p_adjusted']:.2g}", fontsize=10, color=colour)

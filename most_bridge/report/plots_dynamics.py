@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from most_bridge.report.style import COLOURS, MUTED, literal, panels
+from most_bridge.report.style import COLOURS, MUTED, label_ticks, literal, panels
 
 MOST_LABELS = 60
 
@@ -30,7 +30,7 @@ def plot_differences(table: pd.DataFrame) -> Figure:
         panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
         panel.xaxis.set_minor_formatter(NullFormatter())
         if named:
-            panel.set_yticks(range(len(ranked)), [literal(label)[:24] for label in ranked.index], fontsize=7)
+            label_ticks(panel.yaxis, range(len(ranked)), [literal(label)[:24] for label in ranked.index], labelsize=7)
         panel.set(ylabel=literal(table.index.name) if named else "Rank", ylim=(-1, len(ranked)))
         panel.grid(axis="y", visible=False)
         panel.legend(loc="lower right", fontsize=8)

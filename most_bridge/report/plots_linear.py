@@ -15,13 +15,14 @@ from most_bridge.formula import Factor, Frame
 from most_bridge.models.fit import check_level
 from most_bridge.models.gaussian_shared import residual_type
 from most_bridge.models.linear.grid import factor_columns
-from most_bridge.report.style import COLOURS, MUTED, literal, panels
+from most_bridge.report.style import COLOURS, MUTED, label_ticks, literal, panels
 
 if TYPE_CHECKING:
     from most_bridge.models.linear.fit import LinearFit
 
 SIZE = (5.6, 3.8)
 DEFAULT_SUBJECTS = 12
+CURVE_POINTS = 60
 MOST_PANELS = 60
 
 
@@ -39,7 +40,7 @@ def plot_residuals(
         panel.axhline(0, color=MUTED, linewidth=0.8)
         _points(panel, (x + spread)[own], residuals[own])
         panel.set(title=title, xlabel=literal(against or "Fitted value"), ylabel=_residual_label(type))
-        _label_ticks(panel, ticks)
+        _label_levels(panel, ticks)
     return figure
 
 
@@ -116,33 +117,39 @@ def plot_subjects(fit: "LinearFit", time: str | None = None, subjects: Any = Non
         raise SpecError("subjects names no subject.")
     refuse_past(MOST_PANELS, len(chosen), "The number of subjects to plot, at the least,", "Plot them in batches.")
     figure, axes = panels(len(chosen), 4, (2.5, 2.0), sharex=True, sharey=True)
-    for panel, group in zip(axes, chosen):
-        rows = np.flatnonzero(groups.codes == group)
-        rows = rows[np.argsort(x[rows], kind="stable")]
-        at, population, own = _curves(fit, rows, time, x[rows], smooth=ticks is None)
+    series = [np.flatnonzero(groups.codes == group) for group in chosen]
+    series = [rows[np.argsort(x[rows], kind="stable")] for rows in series]
+    curves = _curves(fit, series, time, x, smooth=ticks is None)
+    for panel, group, rows, (at, population, own) in zip(axes, chosen, series, curves):
         panel.plot(x[rows], fit.endog[rows], "o", color="black", markersize=3, label="Observed", zorder=3)
         panel.plot(at, population, "--" if fit.problem.random else "-", color=COLOURS[1], label="Population")
         if fit.problem.random:
             panel.plot(at, own, color=COLOURS[0], label="Subject")
         panel.set_title(literal(groups.label(group))[:30], fontsize=9)
-        _label_ticks(panel, ticks)
+        _label_levels(panel, ticks)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.supxlabel(literal(time))
     figure.supylabel(literal(fit.problem.response.text))
     return figure
 
 
-def _curves(fit: "LinearFit", rows: Indices, time: str, x: Array, smooth: bool) -> tuple[Array, Array, Array]:
+def _curves(fit: "LinearFit", series: list[Indices], time: str, x: Array, smooth: bool) -> list[tuple[Array, ...]]:
     """On a fine grid where time is a covariate and all else is constant within the subject; otherwise at its rows."""
     frame, problem = fit.problem.arrangement.frame, fit.problem
     designs = [problem.design, *(design for level in problem.random for design in level.designs)]
-    others = {name for design in designs for name in design.columns} - {time}
-    is_factor = any(time in factor_columns(design) for design in designs)
-    if not smooth or is_factor or any(np.ptp(_axis(frame, name)[0][rows]) for name in others):
-        return x, fit._fitted[0][rows], fit._fitted[-1][rows]
-    at = np.linspace(x[0], x[-1], 60)
-    grid = frame.take(np.full(len(at), rows[0])).assign({time: at})
-    return at, fit._expected(grid, 0), fit._expected(grid, len(problem.random))
+    curves: list[tuple[Array, ...]] = [(x[rows], fit._fitted[0][rows], fit._fitted[-1][rows]) for rows in series]
+    if not smooth or any(time in factor_columns(design) for design in designs):
+        return curves
+    others = [_axis(frame, name)[0] for name in {name for design in designs for name in design.columns} - {time}]
+    steady = [at for at, rows in enumerate(series) if not any(np.ptp(values[rows]) for values in others)]
+    if steady:
+        first, last = np.array([series[at][[0, -1]] for at in steady]).T
+        times = np.linspace(x[first], x[last], CURVE_POINTS, axis=1)
+        grid = frame.take(first.repeat(CURVE_POINTS)).assign({time: times.ravel()})
+        levels = [fit._expected(grid, level).reshape(times.shape) for level in (0, len(problem.random))]
+        for at, curve in zip(steady, zip(times, *levels)):
+            curves[at] = curve
+    return curves
 
 
 def _time_column(fit: "LinearFit", first: Indices) -> str:
@@ -165,10 +172,10 @@ def _axis(frame: Frame, name: str) -> tuple[Array, tuple[str, ...] | None]:
     return column, None
 
 
-def _label_ticks(panel: Any, levels: tuple[str, ...] | None) -> None:
+def _label_levels(panel: Any, levels: tuple[str, ...] | None) -> None:
     if levels is not None and len(levels) <= MOST_PANELS:
         crowded = sum(map(len, levels)) > 20
-        panel.set_xticks(range(len(levels)), [literal(level)[:20] for level in levels], rotation=90 * crowded)
+        label_ticks(panel.xaxis, range(len(levels)), [literal(level)[:20] for level in levels], rotation=90 * crowded)
 
 
 def _panels_by(fit: "LinearFit", by: str | None) -> tuple[Indices, list[str]]:

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from most_bridge.errors import refuse_past
 from most_bridge.formula import Formula
 from most_bridge.formula.factor import label
-from most_bridge.report.style import COLOURS, MUTED, literal, panels
+from most_bridge.report.style import COLOURS, MUTED, label_ticks, literal, panels
 
 MOST_PANELS, MOST_LAYERS = 24, 30
 # Half the 95% point of chi-squared with one degree of freedom.
@@ -76,7 +76,7 @@ def plot_transitions(table: pd.DataFrame, spec: Any) -> Figure:
         panel.vlines(places, rows["lower"], rows["upper"], color=COLOURS[0], label="95% of simulated studies")
         panel.plot(places, rows["observed"], "o", color=COLOURS[1], markersize=4.5, label="Observed")
         names = [literal(name) for name in rows["state"]]
-        panel.set_xticks(places, names, rotation=30 * (max(map(len, names)) > 5))
+        label_ticks(panel.xaxis, places, names, rotation=30 * (max(map(len, names)) > 5))
         panel.set(title=f"From {literal(previous)} (n = {rows['count'].sum()})", xlabel=f"Next {_outcome(spec)}")
         panel.grid(axis="x", visible=False)
     figure.supylabel("Share of transitions", fontsize=10)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import re
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import matplotlib
@@ -11,6 +12,10 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import FixedFormatter, FixedLocator
+
+from most_bridge.report.layout import arrange, is_plain_grid
+from most_bridge.report.panel import Panel
 
 # The Okabe-Ito colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -18,7 +23,21 @@ MUTED = "#8A8F98"
 
 
 class Plot(Figure):
-    """A figure that shows in a notebook whether or not pyplot was imported."""
+    """A figure that sets its own margins, and shows in a notebook whether or not pyplot was imported."""
+
+    def draw(self, renderer: Any) -> None:
+        # With a layout engine, savefig would draw everything twice.
+        if self.get_layout_engine() is None:
+            if is_plain_grid(self):
+                arrange(self, renderer)
+            else:
+                self.set_layout_engine("constrained")
+        super().draw(renderer)
+
+    def colorbar(self, mappable: Any, cax: Any = None, *others: Any, **options: Any) -> Any:
+        if cax is None and self.get_layout_engine() is None:
+            self.set_layout_engine("constrained")
+        return super().colorbar(mappable, cax, *others, **options)
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
@@ -30,16 +49,27 @@ def panels(count: int = 1, columns: int = 3, size: tuple[float, float] = (4.2, 3
     """A figure and a flat array of `count` axes. `shared` takes `sharex` and `sharey`."""
     columns = min(columns, count)
     rows = -(-count // columns)
-    figure = Plot(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
-    axes = np.ravel(figure.subplots(rows, columns, squeeze=False, **shared))
+    figure = Plot(figsize=(size[0] * columns, size[1] * rows))
+    axes = np.ravel(figure.subplots(rows, columns, squeeze=False, subplot_kw={"axes_class": Panel}, **shared))
     for unused in axes[count:]:
         unused.remove()
+    for above_a_gap in axes[count - columns : len(axes) - columns]:
+        above_a_gap.tick_params(labelbottom=True)
     for panel in axes[:count]:
         panel.set_prop_cycle(color=COLOURS)
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(color="#E6E8EB", linewidth=0.6)
         panel.set_axisbelow(True)
     return figure, axes[:count]
+
+
+def label_ticks(axis: Any, places: Any, labels: Iterable[str], **style: Any) -> None:
+    """As `axis.set_ticks`, which would make each tick now. `style` is that of `tick_params`."""
+    places = list(places)
+    axis.set_data_interval(min(places), max(places))
+    axis.set_major_locator(FixedLocator(places))
+    axis.set_major_formatter(FixedFormatter(list(labels)))
+    axis.set_tick_params(**style)
 
 
 def save_svg(figure: Figure, stream: io.BytesIO) -> None:
