@@ -1,16 +1,19 @@
 """Each limit in docs/limits.md is refused before allocating: under a cap on memory, nothing else could be."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import most_bridge as mb
+from most_bridge.likelihood.ordinal import marginal
+from tests.faults.models import study
+
 if sys.platform != "linux":
     pytest.skip("needs Linux's cap on memory", allow_module_level=True)
-
-from tests.faults.past_limits import CASES
 
 ROOT = Path(__file__).parents[2]
 
@@ -19,9 +22,20 @@ def test_every_limit_is_stated_and_refused_under_a_cap_on_memory():
     command = [sys.executable, "-m", "tests.faults.past_limits"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
-    outcomes = dict(json.loads(line)[:2] for line in result.stdout.splitlines())
     page = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
-    for name, (limit, _) in CASES.items():
-        assert outcomes[name].startswith("LimitError"), (name, outcomes[name])
-        assert f"past the limit of {limit}." in outcomes[name], name
-        assert f"| {limit} |" in page, name
+    rows, tried = re.findall(r"^(\|.*\|) ([\d,]+) \|$", page, re.MULTILINE), set()
+    for words, outcome, _ in map(json.loads, result.stdout.splitlines()):
+        [(row, limit)] = [each for each in rows if words in each[0]]
+        # Only R knows that rms::orm has failed, so R refuses that one.
+        expected = f"RError.* over {limit} |RUnavailable" if "rms::orm" in row else f"LimitError.* limit of {limit}\\."
+        assert re.match(expected, outcome), (row, outcome)
+        tried.add(row)
+    assert tried == {row for row, _ in rows if "rows times nodes" not in row}
+
+
+def test_the_limit_on_rows_times_nodes(monkeypatch):
+    """The nodes are chosen as a fit goes, which takes too long at the real limit."""
+    assert marginal.MOST_SPARSE_CELLS == 2 * 50_000_000
+    monkeypatch.setattr(marginal, "MOST_SPARSE_CELLS", 100)
+    with pytest.raises(mb.LimitError, match="33 levels"):
+        mb.orm("y ~ x", study(), random="~ 1 | id")

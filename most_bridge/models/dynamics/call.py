@@ -22,6 +22,7 @@ from most_bridge.models.dynamics.panel import Panel
 from most_bridge.models.spec import Spec
 
 MOST_PASSES = 1000
+MOST_ROWS = 10_000_000
 MOST_JOINT_ROWS = 1_000_000
 
 
@@ -82,6 +83,9 @@ def dynamics(
     require_flags(robust=robust)
     require(is_number(mads) and mads >= 2, "mads", mads, "a number of at least 2, or inf for no such bound")
     frame = Frame(data)
+    if method == "joint":
+        refuse_past(MOST_JOINT_ROWS, len(frame), "The number of rows", 'Use method="empirical_bayes".')
+    refuse_past(MOST_ROWS, len(frame), "The number of rows", "Fit a sample of the subjects.")
     parsed = _outcome(formula, frame)
     frame = frame.select(frame.used(parsed, subject, time))
     if len({subject, time, *parsed.variables}) < 2 + len(parsed.variables):
@@ -97,7 +101,6 @@ def dynamics(
     unused = [name for name in spec.arguments() if name not in ("formula", "subject", "time", "method")]
     if unused:
         raise SpecError(f'method="joint" has no passes and no robust prior. Leave out {", ".join(unused)}.')
-    refuse_past(MOST_JOINT_ROWS, len(frame), "The number of rows", 'Use method="empirical_bayes".')
     joint = JointFit(spec, frame, Panel.build(frame, parsed, subject, time))
     return joint.require_convergence(joint.remedy)
 

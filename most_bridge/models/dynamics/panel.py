@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.errors import DataError, refuse_past
+from most_bridge.errors import DataError
 from most_bridge.formula import Factor, Formula, Frame
 from most_bridge.likelihood.dynamics.empirical_bayes import FEWEST_TIMES, informative
 from most_bridge.likelihood.dynamics.series import SIGNS, Series, inverse_softplus, softplus
 
-MOST_ROWS = 10_000_000
 FEWEST_SUBJECTS = 3
 # Past this many typical SDs from the rest, a value leaves no digits for the subject's other values.
 WILDEST = 1e14
@@ -70,7 +69,6 @@ class Panel:
     def build(cls, frame: Frame, formula: Formula, subject: str, time: str) -> "Panel":
         assert formula.response is not None
         outcome = formula.response.text
-        refuse_past(MOST_ROWS, len(frame), "The number of rows", "Fit a sample of the subjects.")
         rows = np.flatnonzero(frame.complete(frame.used(formula, subject, time)))
         if not len(rows):
             raise DataError(f"No row has all of {outcome}, {subject} and {time}. Fill in the table.")
