@@ -43,7 +43,7 @@ class Table:
 
 
 def encode(value: Any) -> tuple:
-    """The triple (type, contents, attributes) from which the child process builds an R value."""
+    """The triple (type, contents, attributes) that stands for an R value."""
     if value is None:
         return "NULL", None, {}
     if isinstance(value, str | Real | np.bool_):

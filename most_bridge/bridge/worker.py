@@ -18,6 +18,7 @@ from typing import Any, Self
 
 from most_bridge.bridge.locate import HOW_TO_GET_R, find_r, reference_package
 from most_bridge.bridge.values import decode, encode
+from most_bridge.bridge.wire import pack, unpack
 from most_bridge.errors import RError, RUnavailableError, SpecError
 
 TIME_LIMIT = 600.0
@@ -56,15 +57,20 @@ class Worker:
         """Call a function of the reference package (or "package::name") with plain values; see `values.py`."""
         if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
             raise SpecError(f"timeout must be a number of seconds above 0, not {timeout!r:.60}.")
-        request = pickle.dumps((function, encode(values)))
+        request = pickle.dumps(pack(encode([function, values])))
         with self._lock:
-            reply = decode(self._exchange(request, TIME_LIMIT if timeout is None else timeout))
+            reply = decode(unpack(self._exchange(request, TIME_LIMIT if timeout is None else timeout)))
             self.warnings = reply["warnings"]
         if reply["missing"] is not None:
             raise RUnavailableError(f"The R package {reply['missing']} is not installed. {HOW_TO_GET_R}")
         if reply["error"] is not None:
             raise RError(f"R raised an error: {reply['error']}")
         return reply["value"]
+
+    def interrupt(self) -> None:
+        """Make the call that another thread is waiting on raise now."""
+        if (process := self._process) is not None:
+            _kill(process)
 
     def close(self) -> None:
         """End R and anything that it started."""
@@ -82,7 +88,7 @@ class Worker:
     def __exit__(self, *details: object) -> None:
         self.close()
 
-    def _exchange(self, request: bytes, seconds: float) -> tuple:
+    def _exchange(self, request: bytes, seconds: float) -> bytes:
         if self._process is not None and self._process.poll() is not None:
             self.close()
         starting = self._process is None

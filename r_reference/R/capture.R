@@ -18,6 +18,7 @@ capture_readers <- function() {
 capture_script <- function(path, folder, most_fits) {
   state <- list2env(list(folder = folder, most_fits = most_fits, count = 0, internal = character(0), watching = TRUE))
   readers <- capture_readers()
+  state$modelling <- c(capture_modelling, vapply(readers, `[[`, "", "package"))
   Map(capture_watch, names(readers), readers, list(state))
   for (name in c("q", "quit")) capture_replace(name, "base", capture_quit)
   options(device = function(...) grDevices::pdf(NULL))
@@ -153,7 +154,7 @@ capture_replace <- function(name, package, new) {
 }
 
 capture_begin <- function(name, reader, state, frame) {
-  origin <- if (state$watching) capture_origin(reader, frame)
+  origin <- if (state$watching) capture_origin(reader, frame, state$modelling)
   if (!is.null(origin$inside)) state$internal <- c(state$internal, origin$inside)
   if (is.null(origin$call)) {
     return(list(end = function(fit) NULL, failed = function(condition) NULL))
@@ -177,8 +178,8 @@ capture_begin <- function(name, reader, state, frame) {
     if (!is.null(record)) {
       state$count <- state$count + 1
       file <- file.path(state$folder, sprintf("%.6f-%d-%06d", as.numeric(Sys.time()), Sys.getpid(), state$count))
-      saveRDS(record, file, compress = FALSE)
-      file.rename(file, paste0(file, ".rds"))
+      writeBin(pack_value(record), file)
+      file.rename(file, paste0(file, ".fit"))
     }
   }
   list(end = end, failed = function(condition) error <<- gsub("\\s+", " ", conditionMessage(condition)))
@@ -206,11 +207,10 @@ capture_record <- function(name, call, reading, about) {
 capture_modelling <- c("nlme", "MASS", "mgcv", "mostbridge")
 
 # The user's `call` that led to the fitter's frame, or the function of a modelling package that it is `inside`.
-capture_origin <- function(reader, frame) {
+capture_origin <- function(reader, frame, modelling) {
   frames <- sys.frames()
   parents <- sys.parents()
   passing <- mget(as.character(reader$via), asNamespace(reader$package))
-  modelling <- c(capture_modelling, vapply(capture_readers(), `[[`, "", "package"))
   at <- outermost <- Position(function(each) identical(each, frame), frames)
   # do.call() can name any frame as the caller, as simulate.lme() names the user's.
   caller_of <- function(at) {

@@ -23,6 +23,9 @@ call_arguments <- function(script, scope) lapply(as.list(script$call)[-1], eval,
 
 # Puts the columns' true names back in the names of everything in a reply.
 restore_names <- function(reply, aliases) {
+  if (!length(aliases)) {
+    return(reply)
+  }
   if (is.list(reply)) reply[] <- lapply(reply, restore_names, aliases)
   if (!is.null(names(reply))) {
     for (alias in rev(names(aliases))) names(reply) <- gsub(alias, aliases[[alias]], names(reply), fixed = TRUE)

@@ -14,7 +14,8 @@ find_function <- function(name) {
   get(name, envir = environment(find_function), mode = "function")
 }
 
-answer_request <- function(name, arguments) {
+# The request and the reply are the bytes of wire.R. The reply goes as integers, which rpy2 can copy at once.
+answer_request <- function(request) {
   reply <- list(value = NULL, error = NULL, missing = NULL, warnings = list())
   keep_warning <- function(condition) {
     if (length(reply$warnings) < 50) {
@@ -22,49 +23,29 @@ answer_request <- function(name, arguments) {
     }
     tryInvokeRestart("muffleWarning")
   }
+  with_part <- function(name, value) {
+    bytes <- c(pack_value(replace(reply, name, list(value))), raw(3))
+    readBin(bytes, "integer", length(bytes) %/% 4)
+  }
   tryCatch(
-    withCallingHandlers(
-      reply["value"] <- list(plain_value(do.call(find_function(name), arguments, quote = TRUE))),
-      warning = keep_warning
-    ),
-    packageNotFoundError = function(condition) reply$missing <<- condition$package,
-    error = function(condition) reply$error <<- conditionMessage(condition)
+    {
+      request <- unpack_value(request)
+      value <- withCallingHandlers(do.call(find_function(request[[1]]), request[[2]], quote = TRUE), warning = keep_warning)
+      with_part("value", value)
+    },
+    packageNotFoundError = function(condition) with_part("missing", condition$package),
+    error = function(condition) with_part("error", conditionMessage(condition))
   )
-  plain_value(reply)
-}
-
-# Reduces a value to the vectors, lists and attributes that cross to Python.
-plain_value <- function(x) {
-  if (is.null(x)) {
-    return(NULL)
-  }
-  if (is.language(x)) {
-    return(plain_value(paste(trimws(deparse(x, width.cutoff = 500L)), collapse = " ")))
-  }
-  if (!typeof(x) %in% c("double", "integer", "logical", "character", "list", "pairlist")) {
-    stop("a value of type '", typeof(x), "' cannot be sent to Python", call. = FALSE)
-  }
-  class <- intersect(c("ordered", "factor", "data.frame", "AsIs"), oldClass(x))
-  bare <- unclass(x)
-  kept <- list(
-    names = if (is.null(dim(bare))) names(bare), dim = dim(bare),
-    levels = if (is.factor(x)) levels(x), class = if (length(class)) class
-  )
-  if (is.list(bare)) bare <- lapply(bare, plain_value)
-  attributes(bare) <- NULL
-  attributes(bare) <- lapply(Filter(Negate(is.null), kept), valid_text)
-  valid_text(bare)
-}
-
-valid_text <- function(x) {
-  if (is.character(x)) x[] <- iconv(enc2utf8(as.vector(x)), "UTF-8", "UTF-8", sub = "byte")
-  x
 }
 
 # Versions of R and of packages, without loading them; NULL for one that is missing.
 package_versions <- function(packages) {
   version_of <- function(package) {
-    if (nzchar(system.file(package = package))) utils::packageDescription(package, fields = "Version")
+    if (isNamespaceLoaded(package)) {
+      unname(getNamespaceVersion(package))
+    } else if (nzchar(system.file(package = package))) {
+      utils::packageDescription(package, fields = "Version")
+    }
   }
-  c(list(R = as.character(getRversion())), sapply(packages, version_of, simplify = FALSE))
+  c(list(R = paste(R.version$major, R.version$minor, sep = ".")), sapply(packages, version_of, simplify = FALSE))
 }

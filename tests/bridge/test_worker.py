@@ -190,3 +190,13 @@ def test_without_r_the_remedy_is_given(monkeypatch):
         Worker().call("identity", x=1)
     assert not r_status().ok
     assert "R        not found" in str(r_status())
+
+
+@needs_r
+def test_long_empty_and_missing_texts_cross_with_their_places():
+    texts = np.array(["", None, "é" * 30_000, "ÿ", ""], dtype=object)
+    value = {"texts": texts, "none": None, "no numbers": np.empty(0), "matrix": np.arange(6.0).reshape(2, 3)}
+    back = call("identity", x=value)
+    assert back["texts"] == texts.tolist() and back["none"] is None and not len(back["no numbers"])
+    np.testing.assert_array_equal(back["matrix"], value["matrix"])
+    np.testing.assert_array_equal(call("nchar", x=texts), [0, np.nan, 30_000, 1, 0])

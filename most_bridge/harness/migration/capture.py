@@ -2,13 +2,15 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from most_bridge.bridge import RProcessError, Worker, call
+from most_bridge.bridge.values import decode
+from most_bridge.bridge.wire import unpack
 from most_bridge.errors import DataError
 
 MOST_FITS = 5000
@@ -19,7 +21,7 @@ FilePath = str | os.PathLike[str]
 
 @dataclass
 class ScriptRun:
-    """One run of a script, in an R of its own. The fields after `timeout` are filled in when `records` ends.
+    """One run of a script, in an R of its own. The fields after `timeout` are filled in when the records end.
 
     `internal` counts the fits that were steps of another method, by the function that made them, and `others`
     names the fitting functions that the script calls and that are not captured.
@@ -41,7 +43,10 @@ class ScriptRun:
             raise DataError(f"There is no folder {self.directory} to run the script in.")
 
     def records(self) -> Iterator[dict[str, Any]]:
-        """Each fit as soon as it is made, so that it can be checked while the script runs on."""
+        return filter(None, self.arrivals())
+
+    def arrivals(self) -> Generator[dict[str, Any] | None, None, None]:
+        """Each fit as soon as it is made, so that it can be checked while the script runs on; None at a lull."""
         with (
             tempfile.TemporaryDirectory(prefix="most-bridge-") as folder,
             ThreadPoolExecutor(1) as thread,
@@ -51,12 +56,14 @@ class ScriptRun:
             call("package_versions", packages="nlme")  # starts the checking R meanwhile
             while True:
                 finished = running.done()
-                for path in sorted(Path(folder).glob("*.rds")):
-                    yield call("base::readRDS", file=str(path))
+                for path in (paths := sorted(Path(folder).glob("*.fit"))):
+                    yield decode(unpack(path.read_bytes()))
                     path.unlink()
                 if finished:
                     return running.result()
-                wait([running], timeout=0.02)
+                if not paths:
+                    yield None
+                    wait([running], timeout=0.02)
 
     def _run(self, worker: Worker, folder: str) -> None:
         path = str(self.script.absolute())

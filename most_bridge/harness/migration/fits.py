@@ -2,19 +2,26 @@
 
 import dataclasses
 import inspect
+import itertools
 import math
 import time
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from most_bridge import notebook
 from most_bridge.bridge.families import adapter
+from most_bridge.bridge.worker import shared
 from most_bridge.errors import MostBridgeError, RUnavailableError, SpecError
 from most_bridge.harness.check import Check, Verdict
 from most_bridge.harness.migration.translation import Translation, translate
 from most_bridge.harness.record import Estimate, Key, Record, Reference, key_of, label, read_reference
 from most_bridge.harness.validation import judge
+
+Captured = Mapping[str, Any]  # R's record of a fit
+MOST_WAITING = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,41 +64,73 @@ class MigratedFit:
         return f"{self.call}\n{self.verdict}: {self.reason}" if self.check is None else f"{self.call}\n{self.check}"
 
 
-def migrate_fit(record: Mapping[str, Any]) -> MigratedFit | None:
-    """None for a call that failed in R and cannot be fitted here either: no numbers came of it."""
-    table = record.get("table") or "data"
-    result = MigratedFit(
-        record["call"], Verdict.UNSUPPORTED, "", record.get("name") or "fit", record.get("line"), table
-    )
-    try:
-        if "model" not in record:
-            raise SpecError(record.get("unsupported", "R made no fit"))
-        translation = translate(record)
-        started = time.perf_counter()
-        fit = translation.fit()
-        fit.intervals()
-        seconds = time.perf_counter() - started
-    except MostBridgeError as error:
-        if record.get("error"):
-            return None
-        # Failing to converge where R does is a disagreement, not a missing feature.
-        verdict = Verdict.MISMATCH if hasattr(error, "fit") else Verdict.UNSUPPORTED
-        return dataclasses.replace(result, verdict=verdict, reason=_sentence(error))
-    result = dataclasses.replace(result, translation=translation, fit=fit)
-    try:
-        check = dataclasses.replace(judge(fit, _reference(record, translation, fit)), seconds=seconds)
-    except RUnavailableError:
-        raise
-    except MostBridgeError as error:
-        return dataclasses.replace(result, reason=f"It was fitted, but could not be checked. {_sentence(error)}")
-    return dataclasses.replace(result, verdict=check.verdict, reason=check.reason, check=check)
+def migrate_fit(record: Captured) -> MigratedFit | None:
+    ((_, result),) = migrate_fits([record])
+    return result
+
+
+def migrate_fits(records: Iterable[Captured | None]) -> Generator[tuple[Captured, MigratedFit | None], None, None]:
+    """Each record with its result, in order. R examines one fit while Python makes the next, until a None says that
+    there is no next one yet."""
+    waiting: deque[_Refit] = deque()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            for record in itertools.chain(records, [None]):
+                if record is not None:
+                    waiting.append(_Refit(record, thread.submit))
+                while waiting and (record is None or len(waiting) > MOST_WAITING):
+                    yield waiting[0].record, waiting[0].result()
+                    waiting.popleft()
+        finally:
+            thread.shutdown(wait=False, cancel_futures=True)
+            while any(each.reference is not None and each.reference.running() for each in waiting):
+                shared.interrupt()
+                time.sleep(0.01)
+
+
+class _Refit:
+    """A native fit, made at once, whose reference is asked of R through `submit`."""
+
+    def __init__(self, record: Captured, submit: Callable[..., Future]) -> None:
+        self.record = record
+        self.reference: Future[Reference] | None = None
+        names = record.get("name") or "fit", record.get("line"), record.get("table") or "data"
+        self.so_far = MigratedFit(record["call"], Verdict.UNSUPPORTED, "", *names)
+        try:
+            if "model" not in record:
+                raise SpecError(record.get("unsupported", "R made no fit"))
+            translation = translate(record)
+            started = time.perf_counter()
+            fit = translation.fit()
+            fit.intervals()
+            self.seconds = time.perf_counter() - started
+        except MostBridgeError as error:
+            # Failing to converge where R does is a disagreement, not a missing feature.
+            verdict = Verdict.MISMATCH if hasattr(error, "fit") else Verdict.UNSUPPORTED
+            self.so_far = dataclasses.replace(self.so_far, verdict=verdict, reason=_sentence(error))
+        else:
+            self.so_far = dataclasses.replace(self.so_far, translation=translation, fit=fit)
+            self.reference = submit(_reference, record, translation, fit)
+
+    def result(self) -> MigratedFit | None:
+        """None for a call that failed in R and cannot be fitted here either: no numbers came of it."""
+        result = self.so_far
+        if self.reference is None:
+            return None if self.record.get("error") else result
+        try:
+            check = dataclasses.replace(judge(result.fit, self.reference.result()), seconds=self.seconds)
+        except RUnavailableError:
+            raise
+        except MostBridgeError as error:
+            return dataclasses.replace(result, reason=f"It was fitted, but could not be checked. {_sentence(error)}")
+        return dataclasses.replace(result, verdict=check.verdict, reason=check.reason, check=check)
 
 
 def _sentence(error: Exception) -> str:
     return str(error).rstrip(".") + "."
 
 
-def _reference(record: Mapping[str, Any], translation: Translation, fit: Any) -> Reference:
+def _reference(record: Captured, translation: Translation, fit: Any) -> Reference:
     """R's examination of our fit, with the script's fit in the place of R's own."""
     got, notes = record.get("result"), list(translation.notes)
     estimates = {} if got is None else _estimates(got, translation, list(fit.estimates.index))

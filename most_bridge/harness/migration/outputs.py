@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 import most_bridge
-from most_bridge.errors import MostBridgeError
+from most_bridge.errors import MostBridgeError, require_flags
 from most_bridge.files import all_or_none, as_path, write_atomically
 from most_bridge.harness.goldens import Golden
 from most_bridge.harness.migration.data_files import data_files
@@ -46,6 +46,7 @@ class Outputs:
 
     def prepare(self, overwrite: bool) -> None:
         """Refuse now what could not be written later."""
+        require_flags(overwrite=overwrite)
         targets = (self.script, self.tests, self.data, self.goldens, self.report, self.html)
         if not overwrite and (taken := [path.name for path in targets if os.path.lexists(path)]):
             raise MostBridgeError(

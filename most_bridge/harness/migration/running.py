@@ -5,17 +5,18 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from most_bridge.bridge import RProcessError, call
 from most_bridge.bridge.live import is_r_object, save_live_fit
-from most_bridge.errors import DataError, RError, RUnavailableError, SpecError
+from most_bridge.errors import DataError, RError, RUnavailableError, SpecError, require
 from most_bridge.files import as_path
 from most_bridge.formula import Frame
 from most_bridge.harness.migration.capture import TIME_LIMIT, FilePath, ScriptRun
-from most_bridge.harness.migration.fits import MigratedFit, migrate_fit
+from most_bridge.harness.migration.fits import MigratedFit, migrate_fit, migrate_fits
 from most_bridge.harness.migration.outputs import Outputs
 from most_bridge.harness.migration.source import Names
 
@@ -68,18 +69,20 @@ def migrate(
     seconds. The folder `out` gets a Python script, a copy of the data that the fits used, goldens, a pytest file and
     reports. Files that are already there are replaced only with `overwrite`. `progress` is called with each fit.
     """
-    run = ScriptRun(as_path(script, "script"), directory, timeout)
+    require(progress is None or callable(progress), "progress", progress, "a function")
+    run = ScriptRun(as_path(script, "script"), None if directory is None else as_path(directory, "directory"), timeout)
     outputs = Outputs.named(run.script.name, out)
     outputs.prepare(overwrite)
     names, fits, notes = Names(), [], []
-    for record in run.records():
-        each = migrate_fit(record)
-        if each is None:
-            notes.append(f"Line {record['line']} made no fit, in R or here: {record['call']:.200} ({record['error']}).")
-            continue
-        fits.append(dataclasses.replace(each, name=names.new(each.name, "fit")))
-        if progress is not None:
-            progress(fits[-1])
+    with closing(run.arrivals()) as records, closing(migrate_fits(records)) as results:
+        for record, each in results:
+            if each is None:
+                where, what = f"Line {record['line']}", f"{record['call']:.200} ({record['error']})"
+                notes.append(f"{where} made no fit, in R or here: {what}.")
+                continue
+            fits.append(dataclasses.replace(each, name=names.new(each.name, "fit")))
+            if progress is not None:
+                progress(fits[-1])
     notes += [f"Left out: {n:,} fits that {inside}() made as its own steps." for inside, n in run.internal.items()]
     notes += [f"The script also calls {name}(), whose fits are not migrated." for name in run.others]
     migration = Migration(run.script.name, tuple(fits), outputs, run.error, tuple(notes), run.console)
