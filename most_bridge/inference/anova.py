@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from most_bridge.errors import ConvergenceError, SpecError
+from most_bridge.errors import ConvergenceError, SpecError, require_count
 from most_bridge.models.fit import Fit
+from most_bridge.seeds import generator_from
 
 # For each loading, those that contain it with every parameter identified and inside its range.
 _REGULAR = {"flat": ("step", "tied")}
@@ -24,6 +25,10 @@ def anova(*fits: Any, replicates: int = 199, seed: int = 1, workers: int | None 
     """
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise SpecError("anova takes one or more fits.")
+    require_count("replicates", replicates)
+    require_count("workers", 1 if workers is None else workers)
+    if not isinstance(seed, int) or seed < 0:
+        generator_from(seed)
     if len(fits) == 1:
         if not hasattr(fits[0], "anova"):
             raise SpecError(f"For {fits[0].spec.model}, anova needs two fits to compare.")
@@ -57,19 +62,23 @@ def _require_comparable(small: Any, large: Any) -> None:
     restricted = [getattr(fit.spec, "method", "ML") == "REML" for fit in (small, large)]
     if any(restricted) and not all(restricted):
         raise SpecError('One fit is by REML and one by ML. Refit with fit.update(method="ML").')
-    if all(restricted):
-        first, second = (_in_table_order(fit) for fit in (small, large))
-        volumes = [np.log(np.abs(np.diag(np.linalg.qr(matrix, mode="r")))).sum() for matrix in (first, second)]
-        if first.shape != second.shape or not _spans(first, second) or abs(volumes[0] - volumes[1]) > 1e-7:
-            raise SpecError(
-                "REML likelihoods with different fixed effects or contrasts cannot be compared. "
-                'Refit both with fit.update(method="ML").'
-            )
+    if all(restricted) and not _same_restriction(_in_table_order(small), _in_table_order(large)):
+        raise SpecError(
+            "REML likelihoods with different fixed effects or contrasts cannot be compared. "
+            'Refit both with fit.update(method="ML").'
+        )
+
+
+def _same_restriction(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.shape != second.shape or np.array_equal(first, second):
+        return first.shape == second.shape
+    volumes = [np.log(np.abs(np.diag(np.linalg.qr(matrix, mode="r")))).sum() for matrix in (first, second)]
+    return _spans(first, second) and abs(volumes[0] - volumes[1]) <= 1e-7
 
 
 def _in_table_order(fit: Any) -> np.ndarray:
     # A window's columns depend on its estimate, so formulas are compared at one lag.
-    return np.asarray(fit.one_lag_exog if _remedies(fit) else fit.exog)[np.argsort(fit.rows, kind="stable")]
+    return np.asarray(fit.one_lag_exog if _remedies(fit) else fit.exog).T.take(np.argsort(fit.rows), axis=1).T
 
 
 def _remedies(fit: Any) -> set[str]:
@@ -97,7 +106,11 @@ def _nested(small: Any, large: Any) -> bool:
         *map(np.sort, (small.rows, large.rows))
     ):
         return True
-    return _spans(np.column_stack([np.ones(len(large.rows)), _in_table_order(large)]), _in_table_order(small))
+    outer, inner = _in_table_order(large), _in_table_order(small)
+    # The usual nested model has some of the other's very columns, which spares a decomposition.
+    own = {column.tobytes() for column in outer.T}
+    others = [at for at, column in enumerate(inner.T) if column.tobytes() not in own]
+    return not others or _spans(np.column_stack([np.ones(len(outer)), outer]), inner[:, others])
 
 
 def _mixture(statistic: float, df: int) -> tuple[float, str]:

@@ -6,14 +6,20 @@ scale, where `L` becomes `L @ transform`, so that no test depends on the units o
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg.lapack import dpocon, dpotrf, dtrtrs
 
-from most_bridge.arrays import Array
-from most_bridge.errors import DataError, SpecError
+from most_bridge.arrays import Array, Indices
+from most_bridge.errors import DataError, SpecError, require_number
+
+# Above this reciprocal condition number, a Cholesky factor keeps half the digits.
+WELL_CONDITIONED = 1e-8
+# Both degrees of freedom, the statistic and its p-value.
+FTest = tuple[int, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,15 @@ class Tests:
     standard: Array  # the covariance on the standard scale
     notes: tuple[str, ...] = field(default=(), kw_only=True)
 
-    @property
+    @cached_property
+    def root(self) -> Array:
+        """`root root'` is `standard`, which few clusters can leave singular."""
+        if (factor := sound_cholesky(self.standard)) is not None:
+            return factor
+        values, vectors = np.linalg.eigh(self.standard)
+        return vectors * np.sqrt(np.maximum(values, 0))
+
+    @cached_property
     def covariance(self) -> Array:
         return self.transform @ self.standard @ self.transform.T
 
@@ -45,8 +59,7 @@ class Tests:
         F is the mean of independent squared t statistics, and this matches its expectation (Fai and Cornelius, 1996).
         """
         scaled = rows @ self.transform
-        values, vectors = np.linalg.eigh(self.standard)
-        axes = np.linalg.svd(scaled @ (vectors * np.sqrt(np.maximum(values, 0))), full_matrices=False).U
+        axes = np.linalg.svd(scaled @ self.root, full_matrices=False).U
         df = self.standard_df(axes[:, : len(basis)].T @ scaled)
         if np.isinf(df).all() or np.ptp(df) < 1e-6 * df.min():
             return float(df[0]), 1.0
@@ -63,15 +76,44 @@ class Tests:
         estimates = vectors.T @ basis @ np.linalg.solve(self.transform, coefficients)
         return float(np.mean(estimates**2 / values)), basis
 
-    def f_test(self, rows: Array, coefficients: Array, df: float | None = None) -> tuple[int, float, float, float]:
-        """Both degrees of freedom, the statistic and its p-value. `df` overrides the denominator's."""
-        from scipy.special import chdtrc, fdtrc
-
+    def f_test(self, rows: Array, coefficients: Array) -> FTest:
         statistic, basis = self.f_statistic(rows, coefficients)
-        df, multiplier = self.denominator(rows, basis) if df is None else (df, 1.0)
-        count, statistic = len(basis), statistic * multiplier
-        p_value = chdtrc(count, count * statistic) if np.isinf(df) else fdtrc(count, df, statistic)
-        return count, df, statistic, float(p_value)
+        df, multiplier = self.denominator(rows, basis)
+        return f_row(len(basis), df, statistic * multiplier)
+
+    def f_tests(self, rows: Array, coefficients: Array, terms: Sequence[Indices]) -> list[FTest]:
+        """A test of each of some sets of the rows. That of a single row is its t test, and those are made at once."""
+        single = rows[[term[0] for term in terms if len(term) == 1]]
+        with np.errstate(all="ignore"):
+            found = zip(self.df(single), (single @ coefficients / self.se(single)) ** 2)
+        tests = [f_row(1, *next(found)) if len(term) == 1 else None for term in terms]
+        return [
+            test if test and np.isfinite(test[2]) else self.f_test(rows[term], coefficients)
+            for test, term in zip(tests, terms)
+        ]
+
+
+def f_row(count: int, df: float, statistic: float) -> FTest:
+    from scipy.special import chdtrc, fdtrc
+
+    p_value = chdtrc(count, count * statistic) if np.isinf(df) else fdtrc(count, df, statistic)
+    return count, float(df), float(statistic), float(p_value)
+
+
+def sound_cholesky(covariance: Array) -> Array | None:
+    """The lower factor, or None where the matrix is too nearly singular to trust it."""
+    factor, failed = dpotrf(covariance, lower=1)
+    if failed or not dpocon(factor, np.abs(covariance).sum(axis=0).max(), uplo="L")[0] > WELL_CONDITIONED:
+        return None
+    return factor
+
+
+def wald_f(estimates: Array, loadings: Array) -> float | None:
+    """For estimates whose covariance is `loadings loadings'`. None where they are nearly collinear."""
+    covariance = loadings @ loadings.T
+    se = np.sqrt(covariance.diagonal())
+    factor = sound_cholesky(covariance / se / se[:, None])
+    return None if factor is None else float(np.mean(dtrtrs(factor, estimates / se, lower=1)[0] ** 2))
 
 
 @dataclass(frozen=True)
@@ -100,6 +142,8 @@ def require_regular(covariance: Array, error: float = 0.0) -> None:
     """Refuse where rounding has taken over: `error` is a relative one, measured in some use of the covariance."""
     if not len(covariance):
         raise SpecError("The model has no coefficients to test.")
+    if error < 1e-3 and sound_cholesky(covariance) is not None:
+        return
     values = np.linalg.eigvalsh(covariance)
     if not (error < 1e-3 and values[0] > 1e-13 * values[-1]):
         raise DataError(
@@ -120,8 +164,7 @@ def t_table(estimates: Array, se: Array, df: Array, level: float, null: float = 
     """The columns of `tidy`, for any combinations."""
     from scipy.special import stdtr, stdtrit
 
-    if not (isinstance(null, Real) and np.isfinite(null)):
-        raise SpecError(f"null must be one finite number, not {null!r}.")
+    require_number("null", null)
     statistic, half = (estimates - null) / se, stdtrit(df, (1 + level) / 2) * se
     tests = {"statistic": statistic, "p_value": 2 * stdtr(df, -np.abs(statistic))}
     return {"estimate": estimates, "se": se, "df": df, **tests, "lower": estimates - half, "upper": estimates + half}

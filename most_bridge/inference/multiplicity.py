@@ -8,6 +8,7 @@ import numpy as np
 from most_bridge.arrays import Array
 
 ADJUSTMENTS = ("none", "tukey", "mvt", "bonferroni", "holm", "sidak")
+DIRECTIONS = 2**16
 # The chance that the largest |t| of a family exceeds each size, at each degrees of freedom.
 Tail = Callable[[Array, Array], Array]
 
@@ -36,12 +37,24 @@ def adjusted(adjust: str, statistics: Array, df: Array, root: Array, means: int,
     tail = _range_tail(means) if adjust == "tukey" else _largest_t_tail(root)
     # The bounds hold exactly, and keep a far tail right where the integration cannot.
     p_values = np.clip(tail(sizes, df), plain, np.minimum(count * plain, 1))
-    low, high = stdtrit(df, (1 + level) / 2), widest
+    distinct, first, places = np.unique(df, return_index=True, return_inverse=True)
+    return p_values, _critical(tail, distinct, 1 - level, stdtrit(distinct, (1 + level) / 2), widest[first])[places]
+
+
+def _critical(tail: Tail, df: Array, alpha: float, low: Array, high: Array) -> Array:
+    """Where the tail is `alpha`. Its log is nearly straight, so secants reach that in a few steps."""
+
+    def excess(sizes: Array) -> Array:
+        return np.log(np.maximum(tail(sizes, df), 1e-300) / alpha)
+
+    before, sizes, was = low, high, excess(low)
     for _ in range(30):
-        middle = (low + high) / 2
-        short = tail(middle, df) > 1 - level
-        low, high = np.where(short, middle, low), np.where(short, high, middle)
-    return p_values, high
+        now = excess(sizes)
+        step = np.divide(now * (sizes - before), now - was, out=np.zeros(len(df)), where=now != was)
+        before, was, sizes = sizes, now, np.clip(sizes - step, low, high)
+        if np.abs(sizes / before - 1).max() < 1e-8:
+            break
+    return sizes
 
 
 def _range_tail(means: int) -> Tail:
@@ -74,14 +87,19 @@ def _largest_t_tail(root: Array) -> Tail:
     from scipy.special import fdtrc, ndtri
     from scipy.stats.qmc import Sobol
 
-    axes, lengths, _ = np.linalg.svd(root / np.linalg.norm(root, axis=1)[:, None], full_matrices=False)
-    loadings = (axes * lengths)[:, lengths > 1e-7 * lengths[0]]
-    rank, largest = loadings.shape[1], []
-    points = Sobol(rank, seed=1)
-    for _ in range(16):
-        normal = ndtri(points.random(4096) + 2.0**-31)
-        largest.append(np.abs(normal @ loadings.T).max(axis=1) * np.sqrt(rank / (normal**2).sum(axis=1)))
-    found = np.concatenate(largest)
+    rows = root / np.linalg.norm(root, axis=1)[:, None]
+    values, axes = np.linalg.eigh(rows.T @ rows if rows.shape[1] < len(rows) else rows @ rows.T)
+    kept = np.flatnonzero(values > 1e-13 * values[-1])[::-1]
+    loadings = rows @ axes[:, kept] if rows.shape[1] < len(rows) else axes[:, kept] * np.sqrt(values[kept])
+    # Single precision is ample here. Each coordinate of the sequence visits every one of these quantiles once.
+    quantiles = ndtri((np.arange(DIRECTIONS) + 0.5) / DIRECTIONS).astype(np.float32)
+    loadings = loadings.astype(np.float32)
+    rank, points, largest = len(kept), Sobol(len(kept), seed=1), []
+    for _ in range(DIRECTIONS // 1024):
+        normal = quantiles[(points.random(1024) * DIRECTIONS).astype(np.intp)]
+        sizes = np.abs(loadings @ normal.T).max(axis=0)
+        largest.append(sizes * np.sqrt(rank / np.einsum("ij,ij->i", normal, normal)))
+    found = np.concatenate(largest, dtype=float)
     bins = np.unique(np.rint(np.log(found) * 300), return_inverse=True)[1]
     counts = np.bincount(bins)
     scales, weights = np.bincount(bins, found) / counts, counts / len(found)

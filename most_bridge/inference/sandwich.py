@@ -20,7 +20,7 @@ CHUNK_CELLS = 2_000_000
 
 @dataclass(frozen=True)
 class SandwichTests(Tests):
-    root: Array  # of the model-based covariance
+    model_root: Array  # of the model-based covariance
     axes: Array  # the clusters' eigenvectors as rows, cluster after cluster
     leverages: Array
     corrections: Array  # 0 where the leverage is 1
@@ -28,7 +28,7 @@ class SandwichTests(Tests):
     residual_df: int
 
     def standard_df(self, rows: Array) -> Array:
-        return np.array([self._df(row) for row in rows @ self.root])
+        return np.array([self._df(row) for row in rows @ self.model_root])
 
     def _df(self, row: Array) -> float:
         """The variance is a quadratic form with the matrix `diag(own) - shared shared'`, clusters by clusters."""

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 
 import most_bridge as mb
 from most_bridge.inference.small_sample import kenward_roger
+from most_bridge.models.linear.prediction import Prediction
 from validation.designs import correlated_study, floor_exp
 
 FORMULA = "y ~ time * tx"
@@ -212,6 +213,24 @@ def test_prediction_is_universal_kriging(name, serial):
         np.testing.assert_allclose(fit.predict(new, interval="confidence")["se"] ** 2, variance - noise, rtol=1e-7)
         population = (design(new) @ phi @ design(new).T + whole[old:, old:]).diagonal()
         np.testing.assert_allclose(fit.predict(new, level=0, interval="prediction")["se"] ** 2, population)
+
+
+@pytest.mark.parametrize("structure", [mb.corAR1, mb.corCAR1])
+def test_neighbours_predict_as_the_whole_series_does(structure, monkeypatch):
+    rows = table().assign(time=lambda rows: 2 * rows["time"] + (rows["time"] > 1))
+    arguments = {"correlation": structure(form="~ time"), "weights": mb.varExp(form="~ time")}
+    fit = mb.lme("y ~ time + tx", rows, random="~ 1 | id", **arguments)
+    new = pd.concat([rows.assign(time=rows["time"] + shift) for shift in (-3, 0, 1, 4)], ignore_index=True)
+    found = fit.predict(new, interval="prediction", serial=True)
+    monkeypatch.setattr(Prediction, "_on_neighbours", Prediction._on_whole_series)
+    pd.testing.assert_frame_equal(found, fit.predict(new, interval="prediction", serial=True), atol=1e-6)
+
+
+def test_the_acf_of_series_without_gaps_is_that_of_their_pairs():
+    rows = table().sort_values(["id", "time"])
+    fit = mb.lme("y ~ time + tx", rows, random="~ 1 | id")
+    doubled = fit.update(data=rows.assign(twice=2 * rows.groupby("id").cumcount())).ACF(form="~ twice | id")
+    pd.testing.assert_frame_equal(fit.ACF(), doubled.assign(lag=doubled["lag"] // 2))
 
 
 @every_model

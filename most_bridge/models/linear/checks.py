@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.errors import DataError, SpecError, refuse_past, require_choice, require_flags
+from most_bridge.errors import DataError, SpecError, refuse_past, require_choice, require_count, require_flags
 from most_bridge.formula import Formula
 from most_bridge.models.gaussian_shared import residual_type
 from most_bridge.models.linear.rows import RowResults
@@ -39,6 +39,22 @@ class Series:
         for offset in range(1, later.max() + 1):
             first = first[later[first] >= offset]
             yield first, first + offset
+
+    def lagged_products(self, values: Array, times: Array, size: int) -> tuple[Array, Array]:
+        """For each lag from 1 to below `size`, the sum of the products of its pairs' values, and their number."""
+        sums, counts, follows = np.zeros(size), np.zeros(size, dtype=int), np.diff(self.groups) == 0
+        lengths = np.diff(np.flatnonzero(~follows), prepend=-1, append=len(follows))
+        if (np.diff(times)[follows] == 1).all() and size <= min(4 * lengths.mean(), MOST_LAGGED_PAIRS / len(values)):
+            # With zeros between them, series without gaps make one long series.
+            spaced = np.zeros(len(values) + len(lengths) * size)
+            spaced[np.arange(len(values)) + size * np.append(0, np.cumsum(~follows))] = values
+            longer = np.bincount(lengths, minlength=size + 1)[::-1].cumsum().cumsum()[::-1]
+            return np.correlate(spaced, spaced[: 1 - size or None])[:size], longer[1 : size + 1]
+        for first, second in self.pairs(size - 0.5, MOST_LAGGED_PAIRS, "Give a smaller maxLag."):
+            lags = (times[second] - times[first]).astype(np.intp)
+            np.add.at(sums, lags, values[first] * values[second])
+            np.add.at(counts, lags, 1)
+        return sums, counts
 
 
 class ResidualChecks(RowResults):
@@ -82,19 +98,14 @@ class ResidualChecks(RowResults):
                 if self.problem.random or is_timed
                 else int(10 * np.log10(np.bincount(series.groups).max()))
             )
-        if not isinstance(maxLag, int | np.integer) or maxLag < 0:
-            raise SpecError(f"maxLag must be a whole number from 0 up, not {maxLag!r}.")
+        require_count("maxLag", maxLag, 0)
         size = int(min(maxLag, np.ptp(times))) + 1
         refuse_past(MOST_PAIRS, size, "The number of lags", "Give a smaller maxLag.")
-        sums, counts = np.zeros(size), np.zeros(size, dtype=int)
-        for first, second in series.pairs(size - 0.5, MOST_LAGGED_PAIRS, "Give a smaller maxLag."):
-            lags = (times[second] - times[first]).astype(np.intp)
-            np.add.at(sums, lags, residuals[first] * residuals[second])
-            np.add.at(counts, lags, 1)
+        sums, counts = series.lagged_products(residuals, times, size)
         sums[0], counts[0] = residuals @ residuals, self.nobs
         lags = np.flatnonzero(counts)
         means = sums[lags] / counts[lags]
-        return pd.DataFrame({"lag": lags, "ACF": means / means[0], "n_pairs": counts[lags]})
+        return pd.DataFrame({"lag": lags, "ACF": means / means[0], "n_pairs": counts[lags]}, copy=False)
 
     def Variogram(
         self,
@@ -122,8 +133,7 @@ class ResidualChecks(RowResults):
             metric = getattr(self.problem.spec.correlation if form is None else None, "metric", None) or "euclidean"
         require_choice("metric", metric, tuple(METRICS))
         require_choice("collapse", collapse, ("quantiles", "fixed", "none"))
-        if not isinstance(nint, int | np.integer) or nint < 1:
-            raise SpecError(f"nint must be a whole number from 1 up, not {nint!r}.")
+        require_count("nint", nint)
         reach = np.inf if maxDist is None else min(numbers(maxDist, "maxDist"), default=np.inf)
         series, residuals, parts = self._series(form, own_coordinates=True), self._residuals(resType), []
         expected = self._expected_variogram(residual_type(resType))

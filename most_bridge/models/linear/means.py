@@ -63,8 +63,7 @@ class MarginalMeans:
         require_choice("adjust", adjust, ADJUSTMENTS)
         if adjust == "tukey" and "pairwise" not in family:
             raise SpecError('Tukey\'s adjustment is for all pairs. For other families use adjust="mvt".')
-        values, vectors = np.linalg.eigh(tests.standard)
-        root, parts = tests.transform @ (vectors * np.sqrt(np.maximum(values, 0))), []
+        root, parts = tests.transform @ tests.root, []
         for first in range(0, grid.count, grid.size):
             means = grid.rows[first : first + grid.size]
             rows = weights @ means

@@ -5,6 +5,7 @@ A new outcome is `x'beta + z'b + e`. Given the coefficients and effects, the obs
 plus noise. All of it is on the standard scale of `Regression`.
 """
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +13,7 @@ import numpy as np
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Frame
-from most_bridge.likelihood.gaussian.layout import Batch
-from most_bridge.likelihood.gaussian.marginal import Precision, design_and_response
+from most_bridge.likelihood.gaussian.marginal import Precision, design_and_response, joined
 from most_bridge.models.arrangement import group_expressions
 from most_bridge.models.gaussian_shared import known_groups
 from most_bridge.structures.arma import corARMA
@@ -36,9 +36,6 @@ class Prediction:
         self.fit, self.frame, problem = fit, frame, fit.problem
         self.likelihood, regression = problem.by_row, problem.regression
         self.point = fit._row_objective.point(fit.x)[0]
-        self.precision = Precision(self.likelihood, self.point)
-        self.data = design_and_response(self.likelihood).copy()
-        self.data[-1] -= fit.evaluation.coefficients @ self.data[:-1]
         self.design = problem.design.matrix(frame) @ regression.transform / regression.scale
         self.place = np.argsort(self.likelihood.layout.order)  # of each series among the layout's blocks
         # Each new row's known effects, innermost level first, and a block that shares them.
@@ -56,6 +53,17 @@ class Prediction:
                 self.blocks[known] = self.place[series]
         self.shift, self.explained = np.zeros(len(frame)), np.zeros(len(frame))
 
+    @cached_property
+    def precision(self) -> Precision:
+        return Precision(self.likelihood, self.point)
+
+    @cached_property
+    def data(self) -> Array:
+        """The design and the residuals about the population's mean, by cell."""
+        data = design_and_response(self.likelihood).copy()
+        data[-1] -= self.fit.evaluation.coefficients @ data[:-1]
+        return data
+
     def residual_sd(self, mean: Array) -> Array:
         fit = self.fit
         parts = zip(fit.problem.variance, fit.objective.variance_spans)
@@ -70,25 +78,9 @@ class Prediction:
         rows = np.flatnonzero(series >= 0)
         if not len(rows):
             return
-        blocks, slots = self.place[series[rows]], places_in_series(series[rows])
-        pairs = int(correlation.schedule.sizes[series[rows]].sum())
-        refuse_past(MOST_PAIRS, pairs, "The number of pairs of a new row and an observed one", "Predict fewer rows.")
-        white = self.precision.whiten(self.data)
         carried = np.zeros((len(self.frame), likelihood.random + len(self.data)))
-        for index, batch in enumerate(likelihood.layout.batches):
-            inside = np.flatnonzero((blocks >= batch.blocks.start) & (blocks < batch.blocks.stop))
-            observed = white[index]
-            if likelihood.random:
-                observed = np.concatenate([self.precision.white_columns[index], observed])
-            count = max(CHUNK_CELLS // batch.rows.size, 1)
-            for first in range(0, slots[inside].max(initial=-1) + 1, count):
-                chosen = inside[(slots[inside] >= first) & (slots[inside] < first + count)]
-                new, slot, block = rows[chosen], slots[chosen] - first, blocks[chosen] - batch.blocks.start
-                links = np.zeros((slot.max() + 1, *batch.rows.shape))
-                links[slot, :, block] = self._correlations(correlation, coordinates[new], batch, block)
-                links = self.precision.factorisations[index].whiten(links)
-                self.explained[new] = (links[slot, :, block] ** 2).sum(axis=1)
-                carried[new] = (links.transpose(2, 0, 1) @ observed.T)[block, slot]
+        condition = self._on_neighbours if correlation.markov else self._on_whole_series
+        self.explained[rows], carried[rows] = condition(correlation, series[rows], coordinates[rows])
         if not (self.explained < 1 + 1e-6).all():
             row = self.frame.index[int(np.argmin(self.explained < 1 + 1e-6))]
             raise DataError(
@@ -103,6 +95,43 @@ class Prediction:
             effects = self.precision.effects(self.data[-1:])[0][:, 0, self.blocks]
             self.shift = self.shift + np.einsum("ij,ji->i", carried[:, : likelihood.random], effects)
         self.shift = self.shift * fit.problem.regression.scale
+
+    def _on_neighbours(self, correlation: BoundCorrelation, series: Indices, new: Array) -> tuple[Array, Array]:
+        """What `_on_whole_series` gives, where only the observed rows to either side of a new one matter."""
+        schedule, layout = correlation.schedule, self.likelihood.layout
+        # Complex numbers sort by their real part first, so one search serves every series.
+        keys = np.arange(len(schedule.starts)).repeat(schedule.sizes) + 1j * schedule.times
+        sides = np.searchsorted(keys, series + 1j * new[:, 0], "right")[:, None] - [1, 0]
+        first = schedule.starts[series, None]
+        rows = sides.clip(first, first + schedule.sizes[series, None] - 1)
+        before, after = (self._correlations(correlation, new, rows) * (rows == sides)).T
+        weights = np.array([before * (1 - after**2), after * (1 - before**2)]) / (1 - (before * after) ** 2)
+        cells, live = np.empty(len(keys), dtype=np.intp), np.flatnonzero(layout.weights)
+        cells[layout.rows[live]] = live
+        observed = np.vstack([joined(self.precision.columns), self.data]) * self.precision.scale
+        carried = sum(observed.take(cells[side], axis=1) * weight for side, weight in zip(rows.T, weights))
+        return weights[0] * before + weights[1] * after, np.transpose(carried)
+
+    def _on_whole_series(self, correlation: BoundCorrelation, series: Indices, new: Array) -> tuple[Array, Array]:
+        """The share of each new residual's variance that its series explains, and `k' [Z X r]`."""
+        pairs = int(correlation.schedule.sizes[series].sum())
+        refuse_past(MOST_PAIRS, pairs, "The number of pairs of a new row and an observed one", "Predict fewer rows.")
+        blocks, slots, white = self.place[series], places_in_series(series), self.precision.whiten(self.data)
+        explained, carried = np.empty(len(new)), np.empty((len(new), self.likelihood.random + len(self.data)))
+        for index, batch in enumerate(self.likelihood.layout.batches):
+            inside = np.flatnonzero((blocks >= batch.blocks.start) & (blocks < batch.blocks.stop))
+            observed = np.concatenate([self.precision.white_columns[index], white[index]])
+            count = max(CHUNK_CELLS // batch.rows.size, 1)
+            for first in range(0, slots[inside].max(initial=-1) + 1, count):
+                chosen = inside[(slots[inside] >= first) & (slots[inside] < first + count)]
+                slot, block = slots[chosen] - first, blocks[chosen] - batch.blocks.start
+                links = np.zeros((slot.max() + 1, *batch.rows.shape))
+                found = self._correlations(correlation, new[chosen], batch.rows.T[block])
+                links[slot, :, block] = found if batch.live is None else np.where(batch.live.T[block] > 0, found, 0.0)
+                links = self.precision.factorisations[index].whiten(links)
+                explained[chosen] = (links[slot, :, block] ** 2).sum(axis=1)
+                carried[chosen] = (links.transpose(2, 0, 1) @ observed.T)[block, slot]
+        return explained, carried
 
     def _series(self) -> Indices:
         """Each new row's series among the fitted ones, or -1."""
@@ -133,9 +162,9 @@ class Prediction:
             return on_whole_times(Schedule(coordinates, np.zeros(1, dtype=np.intp)), name).coordinates
         return coordinates
 
-    def _correlations(self, correlation: BoundCorrelation, new: Array, batch: Batch, blocks: Indices) -> Array:
-        """Of new rows with the cells of their blocks, as (new rows, length)."""
-        old = correlation.schedule.coordinates[batch.rows.T[blocks]]
+    def _correlations(self, correlation: BoundCorrelation, new: Array, rows: Indices) -> Array:
+        """Of each new row with its line of observed `rows`."""
+        old = correlation.schedule.coordinates[rows]
         before = old[..., :1] <= new[:, None, :1]
         pairs = correlation.pairs(np.where(before, old, new[:, None]), np.where(before, new[:, None], old))
         found = correlation.evaluate(self.point.correlation, pairs)
@@ -143,7 +172,7 @@ class Prediction:
         if not (getattr(structure, "allows_ties", False) or getattr(structure, "nugget", False)):
             # Such a structure has one residual for each time.
             found = np.where((old == new[:, None]).all(axis=2), 1.0, found)
-        return found if batch.live is None else np.where(batch.live.T[blocks] > 0, found, 0.0)
+        return found
 
     def mean_variance(self) -> Array:
         """From the coefficients and the predicted effects."""
@@ -155,7 +184,7 @@ class Prediction:
                 design += column[:, None] * own.T[self.blocks]
             spread = np.einsum("ij,jki->ki", self.columns, root[:, :, self.blocks])
             variance = (spread**2).sum(axis=0) * self.precision.variance
-        covariance = fit._chosen.standard if fit._chosen else fit._model_covariance
+        covariance = fit._chosen.standard if fit._chosen else fit.evaluation.covariance * fit._model_variance
         return (variance + ((design @ covariance) * design).sum(axis=1)) * fit.problem.regression.scale**2
 
     def noise_variance(self, sd: Array) -> Array:

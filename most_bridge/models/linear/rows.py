@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.errors import SpecError
+from most_bridge.errors import SpecError, require_count
 from most_bridge.formula import Frame
 from most_bridge.likelihood.gaussian.engine import Evaluation
 from most_bridge.likelihood.gaussian.objective import LinearObjective
@@ -23,6 +23,7 @@ class RowResults(Fit):
 
     problem: LinearProblem
     objective: LinearObjective
+    evaluation: Evaluation
     x: Array
     sigma: float
     effect_unit: float
@@ -33,6 +34,9 @@ class RowResults(Fit):
 
     @cached_property
     def _row_evaluation(self) -> Evaluation:
+        """The fit's own, unless that has merged subjects and so lacks their effects."""
+        if not self.problem.random or self.objective.likelihood is self.problem.by_row:
+            return self.evaluation
         return self._row_objective.evaluate(self.x)
 
     @cached_property
@@ -48,8 +52,8 @@ class RowResults(Fit):
 
     def _level(self, level: int | None, least: int = 0) -> int:
         levels = len(self.problem.random)
-        if level is not None and (not isinstance(level, int | np.integer) or not least <= level <= levels):
-            raise SpecError(f"level must be a whole number from {least} to {levels}, not {level!r}.")
+        if level is not None:
+            require_count("level", level, least, levels)
         return levels if level is None else int(level)
 
     def _through_factor(self, values: Array, operation: str) -> Array:

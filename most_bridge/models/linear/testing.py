@@ -6,12 +6,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dtrtri, dtrtrs
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import SpecError, require_choice
-from most_bridge.inference.hypotheses import CountedTests, Tests, combinations, require_one_df, require_regular, t_table
+from most_bridge.inference.hypotheses import (
+    CountedTests,
+    FTest,
+    Tests,
+    combinations,
+    f_row,
+    require_one_df,
+    require_regular,
+    t_table,
+    wald_f,
+)
 from most_bridge.inference.surface import Surface
-from most_bridge.likelihood.gaussian.engine import Evaluation
 from most_bridge.models.fit import check_level
 from most_bridge.models.linear.rows import RowResults
 
@@ -23,7 +34,6 @@ class CoefficientTests(RowResults):
     """Under ML, standard errors follow nlme accessor by accessor: `bse` and the tests are inflated by
     sqrt(N / (N - p)), and so are `cov_params` and `intervals` for gls, but not for lme."""
 
-    evaluation: Evaluation
     _chosen: Tests | None = None  # set by `inference`
 
     @property
@@ -57,20 +67,25 @@ class CoefficientTests(RowResults):
         return self.nobs / (self.nobs - len(self._names)) if self.problem.spec.method == "ML" else 1.0
 
     @property
-    def _model_covariance(self) -> Array:
-        """That of the standard coefficients, as nlme's `vcov` has it."""
-        return self.evaluation.covariance * self.evaluation.variance * (1.0 if self.problem.random else self._inflation)
+    def _model_variance(self) -> float:
+        """The multiple of `evaluation.covariance` that nlme's `vcov` has."""
+        return self.evaluation.variance * (1.0 if self.problem.random else self._inflation)
 
-    @property
-    def _covariance(self) -> Array:
-        return self._chosen.covariance if self._chosen else self.problem.regression.covariance(self._model_covariance)
+    @cached_property
+    def _loadings(self) -> Array:
+        """An upper triangle whose product with its transpose is the coefficients' covariance, over sigma^2."""
+        return dtrmm(1.0, self.evaluation.root.T, self.problem.regression.transform, side=1)
 
     def cov_params(self) -> pd.DataFrame:
-        return pd.DataFrame(self._covariance, index=self._names, columns=self._names)
+        chosen = self._chosen
+        covariance = chosen.covariance if chosen else self._loadings @ self._loadings.T * self._model_variance
+        return pd.DataFrame(covariance, index=self._names, columns=self._names, copy=True)
 
     @property
     def _interval_se(self) -> Array:
-        return np.sqrt(self._covariance.diagonal())
+        if self._chosen:
+            return np.sqrt(self._chosen.covariance.diagonal())
+        return np.sqrt(np.einsum("ij,ij->i", self._loadings, self._loadings) * self._model_variance)
 
     @cached_property
     def bse(self) -> pd.Series:
@@ -86,13 +101,13 @@ class CoefficientTests(RowResults):
     @cached_property
     def _strata(self) -> Indices:
         """For each column, the outermost level within whose groups it is constant; 0 is the whole table."""
-        columns, groupings = self.problem.exog.T, self.problem.arrangement.groupings
+        design, groupings = self.problem.exog, self.problem.arrangement.groupings
         if not groupings:
-            return np.zeros(len(columns), dtype=np.intp)
+            return np.zeros(design.shape[1], dtype=np.intp)
         # A basis such as poly() gives equal values different rounding errors.
-        spread = np.ptp(columns, axis=1)
-        firsts = (each.first_rows[each.codes] for each in groupings)
-        varies = [np.abs(columns - columns.take(first, axis=1)).max(axis=1) > 1e-11 * spread for first in firsts]
+        spread, steps = np.ptp(design, axis=0), np.diff(design, axis=0)
+        changes = np.abs(steps, out=steps) > 1e-11 * spread
+        varies = [changes[each.codes[1:] == each.codes[:-1]].any(axis=0) for each in groupings]
         return np.sum([spread > 0, *varies], axis=0)
 
     def _counted_df(self, strata: Indices) -> Array:
@@ -120,44 +135,60 @@ class CoefficientTests(RowResults):
         if terms is not None and L is not None:
             raise SpecError("anova takes terms or L, not both.")
         self.require_convergence()
-        tests, params = self._tests, self.params.to_numpy()
+        params, sequential = self.params.to_numpy(), type == "sequential" and terms is None
+        if not len(params) or (sequential and not _is_sound(self.evaluation.root)):
+            require_regular(self.evaluation.covariance)
         if L is not None:
-            results = {"L": tests.f_test(combinations(L, self._names.tolist())[0], params)}
+            labels, results = ["L"], [self._tests.f_test(combinations(L, self._names.tolist())[0], params)]
         else:
-            rows = self._sequential_rows() if type == "sequential" and terms is None else np.eye(len(params))
-            results = {
-                label: tests.f_test(rows[columns], params, self._term_df(columns))
-                for label, columns in self._term_columns(terms).items()
-            }
-        index = pd.Index(list(results), name="term")
-        return pd.DataFrame(list(results.values()), index=index, columns=["num_df", "den_df", "statistic", "p_value"])
+            columns = self._term_columns(terms)
+            labels, chosen = list(columns), list(columns.values())
+            if self._chosen:
+                rows = self._sequential_rows() if sequential else np.eye(len(params))
+                results = self._chosen.f_tests(rows, params, chosen)
+            else:
+                results = self._counted_tests(chosen, sequential)
+        table = dict(zip(("num_df", "den_df", "statistic", "p_value"), map(np.array, zip(*results))))
+        return pd.DataFrame(table, index=pd.Index(labels, name="term"), copy=False)
 
     def _sequential_rows(self) -> Array:
         """Uncorrelated combinations: each coefficient as it would be estimated without those after it."""
-        require_regular(self.evaluation.covariance)
-        root = np.linalg.cholesky(self.evaluation.covariance[::-1, ::-1])[::-1, ::-1]
-        rows = np.triu(np.linalg.inv(self.problem.regression.transform @ root))
+        rows = dtrtri(self._loadings)[0]
         return rows / rows.diagonal()[:, None]
+
+    def _counted_tests(self, terms: list[Indices], sequential: bool) -> list[FTest]:
+        """For its F test, nlme puts a whole term at the innermost level of any of its columns."""
+        params, assign = self.params.to_numpy(), self.problem.design.assign
+        innermost = np.zeros(assign.max() + 1, dtype=np.intp)
+        np.maximum.at(innermost, assign, self._strata)
+        df, scaled = self._counted_df(innermost[assign]), params / np.sqrt(self.evaluation.variance * self._inflation)
+        if sequential:
+            effects = dtrtrs(self.evaluation.root.T, dtrtrs(self.problem.regression.transform, scaled)[0])[0]
+        else:
+            effects = params / self.bse.to_numpy()
+        squares, tests = effects**2, []
+        for columns in terms:
+            statistic: float | None = squares[columns[0]]
+            if len(columns) > 1:
+                require_one_df(df[columns].min(), df[columns].max())
+                statistic = squares[columns].mean() if sequential else wald_f(scaled[columns], self._loadings[columns])
+            if statistic is None:
+                statistic = self._tests.f_statistic(np.eye(len(params))[columns], params)[0]
+            tests.append(f_row(len(columns), df[columns[0]], statistic))
+        return tests
 
     def _term_columns(self, terms: Any) -> dict[str, Indices]:
         design = self.problem.design
+        members: dict[str, list[int]] = {}
         labels = ("(Intercept)", *design.term_labels)
-        columns = {labels[term]: np.flatnonzero(design.assign == term) for term in np.unique(design.assign)}
+        for column, term in enumerate(design.assign.tolist()):
+            members.setdefault(labels[term], []).append(column)
         if terms is None:
-            return columns
+            return {label: np.array(columns) for label, columns in members.items()}
         chosen = list(terms) if isinstance(terms, list | tuple) and terms else [terms]
         for term in chosen:
-            require_choice("terms", term, tuple(columns))
-        return {", ".join(chosen): np.unique(np.concatenate([columns[term] for term in chosen]))}
-
-    def _term_df(self, columns: Indices) -> float | None:
-        """For its F test, nlme puts a whole term at the innermost level of any of its columns."""
-        if self._chosen:
-            return None
-        assign, strata = self.problem.design.assign, self._strata
-        df = self._counted_df(np.array([strata[assign == term].max() for term in assign]))[columns]
-        require_one_df(df.min(), df.max())
-        return float(df[0])
+            require_choice("terms", term, tuple(members))
+        return {", ".join(chosen): np.unique(np.concatenate([members[term] for term in chosen]))}
 
     def contrast(self, L: Any, null: float = 0.0, level: float = 0.95) -> pd.DataFrame:
         """An estimate, a t test against `null` and an interval for each linear combination of the coefficients.
@@ -190,8 +221,13 @@ class CoefficientTests(RowResults):
     def _test_notes(self) -> list[str]:
         if self._chosen:
             return list(self._chosen.notes)
-        if not len(lacking := self.df.index[self.df <= 0]):
+        if not len(lacking := self._names[self.df.to_numpy() <= 0]):
             return []
         return [
             f'nlme\'s rule leaves no degrees of freedom to test {", ".join(lacking)}. Use inference("satterthwaite").'
         ]
+
+
+def _is_sound(root: Array) -> bool:
+    """Whether `root' root` is surely far from singular. The Frobenius norms bound its condition number."""
+    return bool(np.linalg.norm(root) * np.linalg.norm(dtrtri(root.T)[0]) < 1e6)
