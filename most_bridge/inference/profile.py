@@ -4,18 +4,25 @@ The minimum of `f(x) + (g(x) - c)^2 / (2 s^2)` lies exactly on the profile of `g
 spring drags `g` outwards, and `c` is adjusted until the likelihood has fallen by half the chi-squared quantile.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
 from most_bridge.arrays import Array
 from most_bridge.errors import ConvergenceError
-from most_bridge.inference.optimise import minimise
+from most_bridge.inference.optimise import Box, minimise
 from most_bridge.inference.surface import Surface
 
 # relax(distance, target, stiffness, start) minimises with the spring attached, by a model's own Newton steps.
 # It returns the point and the objective there, without the spring.
 Relax = Callable[[Callable[[Array], float], float, float, Array], tuple[Array, float]]
+
+# The spring's, beside a profile whose curvature is about 1.
+STIFFNESS = 100
+# From this close to a limit, one step of Newton's method is within about its square.
+NEAR = 2e-3
 
 
 def profile_limits(surface: Surface, position: int, quantile: float, relax: Relax | None = None) -> tuple[float, float]:
@@ -48,13 +55,43 @@ def _unit(surface: Surface, position: int) -> float:
     return float(changes[np.isfinite(changes)].max(initial=0.0)) or 1.0
 
 
-def _slope(function: Callable[[Array], float], surface: Surface, x: Array) -> Array:
+def slope_of(function: Callable[[Array], float], box: Box, x: Array, moved: Iterable[int]) -> Array:
+    """By differences, in the coordinates that are `moved`."""
     slope = np.zeros(len(x))
-    for index, step in enumerate(1e-6 * np.eye(len(x))):
-        above, below = surface.box.clip(x + step), surface.box.clip(x - step)
+    for index in moved:
+        above, below = x.copy(), x.copy()
+        above[index], below[index] = min(x[index] + 1e-6, box.upper[index]), max(x[index] - 1e-6, box.lower[index])
         if above[index] > below[index]:
-            slope[index] = (function(above) - function(below)) / (above[index] - below[index])
-    return np.nan_to_num(slope, posinf=0, neginf=0)
+            change = (function(above) - function(below)) / (above[index] - below[index])
+            slope[index] = change if math.isfinite(change) else 0.0
+    return slope
+
+
+def _involved(function: Callable[[Array], float], box: Box, x: Array) -> list[int]:
+    """The coordinates on which a function depends, judged beside `x`, where none of them is likely to be 0."""
+    beside = box.clip(x + 0.01 * np.sqrt(np.arange(2, len(x) + 2)) * np.where(box.upper - x < x - box.lower, -1, 1))
+    here, steps = function(beside), (x - beside) / 3 * np.eye(len(x))
+    return [index for index, step in enumerate(steps) if function(beside + step) != here]
+
+
+def _relax(
+    surface: Surface, distance: Callable[[Array], float], target: float, stiffness: float, start: Array
+) -> tuple[Array, float]:
+    moved = _involved(distance, surface.box, start)
+
+    def objective(x: Array) -> tuple[float, Array]:
+        value, gradient = surface.objective(x)
+        pull = stiffness * (stretch := distance(x) - target)
+        return value + pull * stretch / 2, gradient + pull * slope_of(distance, surface.box, x, moved)
+
+    curvature = None
+    if surface.free.all() and np.isfinite(surface.uncertainty.se).all():
+        slope = slope_of(distance, surface.box, start, moved)
+        curvature = surface.hessian + stiffness * np.outer(slope, slope)
+    found = minimise(
+        objective, start, surface.box, curvature=curvature, tolerance=1e-10, confirm=False, max_iterations=200
+    )
+    return found.x, found.value - stiffness * (distance(found.x) - target) ** 2 / 2
 
 
 def _limit(
@@ -68,48 +105,46 @@ def _limit(
     def distance(x: Array) -> float:
         return float(side * (surface.natural(x)[position] - estimate) / reach)
 
-    def dragged(target: float, start: Array) -> tuple[float, float, Array]:
-        stiffness = 100 / max(1.0, target / 4) ** 2
-        if relax is not None:
-            x, value = relax(distance, target, stiffness, start)
-            return distance(x), np.sqrt(max(2 * (value - minimum), 0)), x
-
-        def objective(x: Array) -> tuple[float, Array]:
-            value, gradient = surface.objective(x)
-            stretch = distance(x) - target
-            return value + stiffness * stretch**2 / 2, gradient + stiffness * stretch * _slope(distance, surface, x)
-
-        x = minimise(objective, start, surface.box, tolerance=1e-10, confirm=False, max_iterations=200).x
-        return distance(x), np.sqrt(max(2 * (surface.objective(x)[0] - minimum), 0)), x
-
+    relax = relax or partial(_relax, surface)
     # Off a boundary, the spring has a slope to pull on.
     start = surface.box.clip(surface.x + 1e-2 * ~surface.free * np.where(surface.x >= surface.box.upper, -1, 1))
     room = abs(end - estimate) / reach
     inside, outside = (0.0, 0.0, start), None  # target, root deviance, point
-    target, reached = quantile, 0.0
+    target, reached, miss = quantile * (1 + 1 / STIFFNESS), 0.0, np.inf
     for _ in range(60):
-        previous, before = reached, inside
-        reached, root, x = dragged(target, inside[2])
-        if abs(root - quantile) < 1e-5:
-            return float(estimate + side * reach * reached)
+        previous, before, stiffness = reached, inside, STIFFNESS / max(1.0, target / 4) ** 2
+        x, value = relax(distance, target, stiffness, inside[2])
+        reached, root = distance(x), np.sqrt(max(2 * (value - minimum), 0))
+        # The spring's tension is the profile's slope, which gives Newton's step to the limit.
+        tension = stiffness * (target - reached)
+        newton = (quantile - root) * root / tension if tension > 0 else np.inf
+        is_near = abs(newton) < NEAR * min(reached, room - reached)
+        if abs(root - quantile) < 1e-5 or (is_near and abs(root - quantile) < NEAR):
+            return float(estimate + side * reach * (reached + (newton if is_near else 0.0)))
         if root > quantile:
             outside = (target, root)
         else:
             inside = (target, root, x)
+        proposed = reached + newton + (target - reached) * quantile / root if root > 0 else np.inf
         if outside is None:
             if reached >= room * (1 - 1e-6) or target > 1e5 or (target > 2 * quantile and reached < previous + 1e-7):
                 return end
             rise = (root - before[1]) / (target - before[0])
-            target += min((quantile - root) / rise * 1.001, target) if rise > 0 else target
+            if target < proposed < 1.5 * target:
+                target = proposed
+            else:
+                target += min((quantile - root) / rise * 1.001, target) if rise > 0 else target
         else:
             width = outside[0] - inside[0]
             if width < 1e-7 * outside[0]:
                 return float(estimate + side * reach * reached)
             share = (quantile - inside[1]) / (outside[1] - inside[1])
-            target = inside[0] + width * min(max(share, 1e-3), 1 - 1e-3)
+            is_converging = abs(root - quantile) < miss / 2 and inside[0] < proposed < outside[0]
+            target = proposed if is_converging else inside[0] + width * min(max(share, 1e-3), 1 - 1e-3)
             # Halving the far side's excess keeps false position from creeping up on one side.
             if root < quantile:
                 outside = (outside[0], quantile + (outside[1] - quantile) * 0.8)
             else:
                 inside = (inside[0], quantile - (quantile - inside[1]) * 0.8, inside[2])
+        miss = min(miss, abs(root - quantile))
     raise ConvergenceError('A profile limit was not found. Use intervals(method="wald") for this fit.')

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from most_bridge.arrays import Array
+from most_bridge.inference.profile import slope_of
 from most_bridge.likelihood.remedies.integral import Integral
 from most_bridge.likelihood.remedies.search import CLOSE, Solver
 
@@ -22,11 +23,7 @@ class Spring:
         ]
 
     def slope(self, distance: Callable[[Array], float], x: Array) -> Array:
-        slope, box = np.zeros(len(x)), self.solver.box
-        for index, step in zip(self.moved, 1e-6 * np.eye(len(x))[self.moved]):
-            above, below = box.clip(x + step), box.clip(x - step)
-            slope[index] = (distance(above) - distance(below)) / (above - below)[index]
-        return np.nan_to_num(slope, posinf=0, neginf=0)
+        return slope_of(distance, self.solver.box, x, self.moved)
 
     def __call__(
         self, distance: Callable[[Array], float], target: float, stiffness: float, start: Array
