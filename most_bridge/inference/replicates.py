@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from most_bridge.errors import MostBridgeError, SpecError, refuse_past
+from most_bridge.errors import MostBridgeError, refuse_past, require, require_count
 from most_bridge.seeds import generator_from
 
 Task = Callable[[np.random.Generator], Any]
@@ -61,6 +61,9 @@ def run_replicates(
     in this process and a long one on every core. Under `joblib.parallel_config(backend="dask")` it uses the cluster.
     `keep` sees each value in this process, in order, and returns what to store, so large values can be summed away.
     """
+    require(callable(task), "task", task, "a function of a random generator")
+    require(callable(keep), "keep", keep, "a function of a replicate's value")
+    require(isinstance(description, str), "description", description, "text")
     check_count("replicates", replicates, MAX_REPLICATES)
     if workers is not None:
         check_count("workers", workers, MAX_WORKERS)
@@ -81,8 +84,7 @@ def run_replicates(
 
 
 def check_count(name: str, value: Any, limit: int, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise SpecError(f"{name} must be a whole number of at least {least}, not {value!r:.60}.")
+    require_count(name, value, least)
     refuse_past(limit, int(value), f"The number of {name}", "Ask for fewer.")
 
 

@@ -11,7 +11,8 @@ from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Call, Design, Factor, Frame, parse_expression
 from most_bridge.formula.factor import list_levels
 from most_bridge.structures.schedule import series_order, series_starts
-from most_bridge.structures.window import Fading, Running
+from most_bridge.structures.window import Fading
+from most_bridge.transition.recurrence import recurrence
 from most_bridge.transition.simulation.law import as_levels, as_numbers, is_affine, pick
 from most_bridge.transition.table import Outcome, Transitions, _missing
 
@@ -94,8 +95,6 @@ class Past:
         first = np.repeat(starts, np.diff(starts, append=len(subjects)))
         self.place, self.reach = np.arange(len(subjects)) - first, seen_at - seen_at[first]
         self.gaps = np.where(self.place > 0, np.diff(seen_at, prepend=0), 0)
-        order = np.argsort(self.place, kind="stable")
-        self._occasions = np.split(order, np.bincount(self.place).cumsum()[:-1])
 
     @classmethod
     def of(cls, every: Transitions, spec: Any) -> "Past":
@@ -107,13 +106,16 @@ class Past:
 
     def means(self, scores: Array, fading: Fading, working: float) -> tuple[Array, Array]:
         """Each row's means of the `scores` of the lags, and their derivatives in the working `kappa`."""
-        fade, fade_slope = fading.over(working, self.gaps)
-        state = Running(*np.zeros((2, len(fade))), *np.zeros((2, *scores.shape)))
-        for place, rows in enumerate(self._occasions):
-            before = Running(*(part[..., rows - 1] for part in state)) if place else Running()
-            for part, values in zip(state, before.then(scores[:, rows], fade[rows], fade_slope[rows])):
-                part[..., rows] = values
-        return np.where(np.isnan(scores), np.nan, state.mean), state.mean_slope
+        seen, follows = ~np.isnan(scores[0]), self.place > 0
+        fade, fade_slope = (each * follows for each in fading.over(working, self.gaps))
+        mass = recurrence(fade, seen.astype(float))
+        mass_slope = recurrence(fade, fade_slope * np.roll(mass, 1))
+        share, known = seen / np.maximum(mass, 1), np.where(seen, scores, 0)
+        kept = (1 - share) * follows
+        means = recurrence(kept, share * known)
+        slopes = recurrence(kept, (np.roll(means, 1, axis=1) - known) * (share * share * mass_slope))
+        # Rounding must not take a mean outside the lags, where the formula may not be defined.
+        return np.where(seen, means.clip(known.min(), known.max()), np.nan), slopes
 
 
 def _lag_times(frame: Frame, time: Array, subjects: Indices, name: str) -> Array:

@@ -10,7 +10,9 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import most_bridge as mb
+from most_bridge.transition.occupancy import linear_forecast, recursion
 from most_bridge.transition.occupancy.reports import Reports
+from most_bridge.transition.occupancy.stand_ins import Pool
 
 SUBJECT = {"y": [3], "tx": ["treated"], "age": [70.0]}
 
@@ -210,3 +212,34 @@ def test_linear_standard_errors_in_closed_form(linear):
     plain = linear.update(loading="none")
     variance = row @ plain.cov_params() @ row + (norm.ppf(0.9) * plain.sigma) ** 2 / (2 * plain.nobs)
     assert plain.quantile_outcome(0.9, 1, new=new)["se"].item() == pytest.approx(np.sqrt(variance), rel=1e-4)
+
+
+@pytest.mark.parametrize("terms", ["age", "tx:age + factor(id %% 3)", "age + offset(yprev / 4)"])
+def test_stand_ins_give_what_the_subjects_themselves_give(fit_trial, trial, monkeypatch, terms):
+    fit = fit_trial(f"y ~ factor(yprev) + time * tx + {terms}", loading="flat")
+    random = np.random.default_rng(2)
+    new = {"y": random.integers(2, 4, 400), "age": random.normal(60, 40, 400), "id": np.arange(400)}
+    reports = fit.occupancy, fit.transition_probabilities
+    sizes, stand_ins = [], Pool.stand_ins
+    monkeypatch.setattr(Pool, "stand_ins", lambda pool, most: sizes.append(most) or stand_ins(pool, most))
+    pooled = [report([1, 4], "tx", new=new) for report in reports]
+    assert sizes
+    monkeypatch.setattr(recursion, "FEWEST_STAND_INS", 400)
+    for found, report in zip(pooled, reports):
+        expected = report([1, 4], "tx", new=new)
+        np.testing.assert_allclose(found["estimate"], expected["estimate"], atol=1e-10)
+        np.testing.assert_allclose(found["se"], expected["se"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("loading", ["decay", "tied", "none"])
+def test_a_linear_forecast_has_the_derivatives_of_differences(scores, loading, monkeypatch):
+    fit = mb.most("y ~ yprev * time + tx", scores, subject="id", time="time", family="gaussian", loading=loading)
+    source, steps = fit._source, np.array([0, 3])
+    visits = source.population.visits(source.law, source.population.schedule, {})
+    weight = np.full(len(visits.planned), 1 / len(visits.planned))
+    monkeypatch.setattr(linear_forecast, "DESIGN_CELLS", 4000)
+    for q in (None, np.array([0.1, 0.8])):
+        laws = (linear_forecast._moved(source.law, step) for sign in (1e-4, -1e-4) for step in sign * source.root.T)
+        ends = np.array([linear_forecast.exact(law, visits, weight, steps, q, None)[0] for law in laws])
+        gradient = linear_forecast.exact(source.law, visits, weight, steps, q, source.root)[1]
+        np.testing.assert_allclose(gradient.T, np.subtract(*np.split(ends, 2)) / 2e-4, atol=1e-6)

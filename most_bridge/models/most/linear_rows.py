@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array
-from most_bridge.errors import DataError, MostBridgeError, SpecError
+from most_bridge.errors import DataError, MostBridgeError, SpecError, require_count
 from most_bridge.formula import Design, Factor, Frame, Name, parse_expression
 from most_bridge.inference.loading_search import loading_notes
 from most_bridge.models.fit import Fit
@@ -71,8 +71,8 @@ class LinearMostRows(Fit):
         return np.add.reduceat(weights * (self.endog - self._population), starts) / information
 
     def _with_effect(self, level: int | None) -> bool:
-        if level not in (None, 0, 1):
-            raise SpecError(f"level must be 0 or 1, not {level!r}.")
+        if level is not None:
+            require_count("level", level, 0, 1)
         return level != 0 and self.loading is not None
 
     def _fitted(self, level: int | None) -> Array:

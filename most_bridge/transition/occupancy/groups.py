@@ -39,7 +39,8 @@ def as_list(value: Any) -> list[Any]:
 def make_groups(by: Any, split: Any, law: Law, population: Population, study: Population) -> list[Group]:
     """Every combination of the values of `by` that has subjects. A column is set to each value that `study` has."""
     wanted = dict(by) if isinstance(by, Mapping) else dict.fromkeys(_names("by", by))
-    splits = list(wanted) if split is True else _names("split", split or None)
+    is_flag = isinstance(split, bool | np.bool_)
+    splits = (list(wanted) if split else []) if is_flag else _names("split", split)
     for name in (name for name in splits if name not in wanted):
         raise SpecError(f"split names {name!r}, which is not in by.")
     choices = {}

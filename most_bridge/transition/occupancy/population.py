@@ -184,13 +184,24 @@ def _motion(name: str, time_name: str, frame: Frame, like: Population | None) ->
     return Motion("free")
 
 
+def by_subject(column: Column, subjects: int) -> Array:
+    """A column's values as (subjects, occasions), or as (subjects, 1) where no subject's ever change."""
+    values = (column.codes if isinstance(column, Factor) else column).reshape(subjects, -1)
+    return values[:, :1] if (values == values[:, :1]).all() else values
+
+
+def subject_kinds(visits: Visits, names: Collection[str]) -> tuple[Indices, Indices]:
+    """The first subject of each kind, and each subject's kind: by its baseline and these columns."""
+    count = len(visits.planned)
+    keys = [] if visits.start is None else [visits.start[:, None]]
+    for column in (visits.baseline, *map(visits.frame.column, names)):
+        if ((values := by_subject(column, count)) != values[0]).any():
+            keys.append(values)
+    key = np.ascontiguousarray(np.hstack([np.zeros((count, 1)), *keys]))
+    return np.unique(key.view(f"V{key[0].nbytes}").ravel(), return_index=True, return_inverse=True)[1:]
+
+
 def distinct_subjects(visits: Visits, weight: Array) -> tuple[Visits, Array]:
     """One subject of each kind, with its kind's share of the total weight."""
-    keys = [] if visits.start is None else [visits.start[:, None]]
-    for column in (visits.baseline, *(visits.frame.column(name) for name in visits.frame.names)):
-        values = (column.codes if isinstance(column, Factor) else column).reshape(len(weight), -1)
-        if (values != values[0]).any():
-            keys.append(values[:, :1] if (values == values[:, :1]).all() else values)
-    key = np.ascontiguousarray(np.hstack([np.zeros((len(weight), 1)), *keys]))
-    _, first, kind = np.unique(key.view(f"V{key[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+    first, kind = subject_kinds(visits, visits.frame.names)
     return visits.take(first), np.bincount(kind, weight) / weight.sum()

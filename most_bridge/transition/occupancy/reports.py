@@ -1,14 +1,13 @@
 """What trials report: where subjects are over time, for how long, and how that differs between arms."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array
-from most_bridge.errors import SpecError, refuse_past
+from most_bridge.errors import SpecError, refuse_past, require_flags
 from most_bridge.transition.occupancy import linear_forecast
 from most_bridge.transition.occupancy.recursion import ExactOccupancy, exact_work
 from most_bridge.transition.occupancy.request import FEW_STATES, Estimates, Options, Request, Source, numbers
@@ -87,6 +86,7 @@ class Reports:
         subjects to that state. `pooled` gives one table for the transitions at all of `times` together. The other
         arguments are those of `occupancy`.
         """
+        require_flags(pooled=pooled)
         law, request = self._ordinal_law("transition_probabilities"), Request(self._source, times, by, options)
         if law.window is not None:
             raise SpecError("With a window, transitions depend on the whole path. Use observed_transitions or predict.")
@@ -132,7 +132,7 @@ class Reports:
         elif scores is not None:
             raise SpecError("scores applies to an ordinal outcome.")
         else:
-            found = _linear(request, law, partial(linear_forecast.mixture_means, steps=request.steps))
+            found = _linear(request, law, None)
         return request.table({"time": request.times}, found)
 
     def quantile_outcome(
@@ -150,7 +150,7 @@ class Reports:
             occupancies = _occupancies(request, len(request.steps) * len(shares))
             found = [_quantiles(request, each, state_scores(law, None), shares) for each in occupancies]
         else:
-            found = _linear(request, law, partial(linear_forecast.mixture_quantiles, steps=request.steps, q=shares))
+            found = _linear(request, law, shares)
         return request.table(
             {"time": request.times.repeat(len(shares)), "q": np.tile(shares, len(request.times))}, found
         )
@@ -245,17 +245,12 @@ def _quantiles(request: Request, occupancy: ExactOccupancy | SampledOccupancy, v
     return Estimates(value, -slope[:, None] * gradient, limits=(lower, upper))
 
 
-def _linear(request: Request, law: LinearLaw, summary: Callable[[linear_forecast.Mixture], Array]) -> list[Estimates]:
+def _linear(request: Request, law: LinearLaw, q: Array | None) -> list[Estimates]:
+    """The quantiles `q`, or else the mean."""
     if not linear_forecast.is_normal(law):
         if request.method == "exact":
             why = "has a window or uneven volatility" if law.remedies else f"is not a straight line in {law.lag}"
             raise SpecError(f"The model {why}, so it must be simulated. Leave out method.")
         request.notes.append(f"From {linear_forecast.PATHS:,} simulated paths a group, with fixed draws.")
-
-    def estimates(visits: Any, weight: Array) -> Estimates:
-        def at(moved: LinearLaw) -> Array:
-            return summary(linear_forecast.mixture(moved, visits, weight))
-
-        return Estimates(*linear_forecast.with_gradient(at, law, request.source.root))
-
-    return [estimates(*cohort) for cohort in request.cohorts()]
+    forecast = linear_forecast.exact if linear_forecast.is_normal(law) else linear_forecast.sampled
+    return [Estimates(*forecast(law, *cohort, request.steps, q, request.source.root)) for cohort in request.cohorts()]

@@ -73,7 +73,7 @@ class Request:
         require_choice("method", self.method, ("auto", "exact", "simulation"))
         check_level(level)
         self.normal, self.carry = float(ndtri((1 + level) / 2)), as_list(options.get("carry", []))
-        for name in (name for name in self.carry if name not in source.law.covariates):
+        for name in (name for name in self.carry if not isinstance(name, str) or name not in source.law.covariates):
             raise SpecError(f"carry names {name!r}, which is not a covariate of the model.")
         self.time_name = source.population.history.time_name
         grid = self._grid(options.get("grid"))

@@ -131,7 +131,7 @@ def _ordinal_states(spec: MostSpec, name: str, population: Population) -> tuple[
 
 def _loading(spec: MostSpec, frame: Frame, elapsed: Array, given: Any) -> dict[str, Any]:
     if spec.loading == "none":
-        if given is not None and len(given):
+        if given is not None and (not hasattr(given, "__len__") or len(given)):
             raise SpecError('loading_params needs a loading. Give one, such as loading="flat" or loading="decay".')
         return {"loading_x": np.empty(0)}
     loading: Loading

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from most_bridge.errors import ConvergenceError, DataError, SpecError
+from most_bridge.errors import ConvergenceError, DataError, SpecError, require_share
 from most_bridge.formula.factor import list_levels
 from most_bridge.inference.replicates import check_count, run_replicates
 from most_bridge.transition.occupancy.groups import as_list
@@ -60,8 +60,7 @@ def power_table(
     workers: int | None,
     analysis: dict[str, Any],
 ) -> pd.DataFrame:
-    if not isinstance(alpha, float) or not 0 < alpha < 1:
-        raise SpecError(f"alpha must be between 0 and 1, such as 0.05, not {alpha!r:.60}.")
+    require_share("alpha", alpha, 0.05)
     for unknown in analysis.keys() - plan.spec.__dataclass_fields__.keys():
         raise SpecError(f"{unknown} is not an argument of power or of most.")
     sizes = as_list(sizes)

@@ -1,14 +1,16 @@
 """Drawing studies from a transition model. The formula is worked through once, so that a draw is a few array steps."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from most_bridge.arrays import Array
+from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError, refuse_past
 from most_bridge.formula import Factor, Frame
 from most_bridge.structures.window import Running
+from most_bridge.transition.recurrence import recurrence
 from most_bridge.transition.simulation.law import Law, LinearLaw, OrdinalLaw, Terms, pick
 from most_bridge.transition.simulation.visits import Visits, rows_of
 from most_bridge.transition.table import Outcome
@@ -16,6 +18,7 @@ from most_bridge.transition.table import Outcome
 # Up to these sizes, the terms of every visit are kept for every previous state.
 MOST_TABLED_STATES = 30
 MOST_TABLED_CELLS = 20_000_000
+MOST_SOLVED_SERIES = 200
 
 
 class LagTerms:
@@ -61,6 +64,13 @@ class AffineTerms(LagTerms):
     def at(self, occasion: int, lag: Outcome) -> Array:
         return self.level[occasion] + self.slope[occasion] * (np.asarray(lag) - self.centre)
 
+    def take(self, subjects: Indices, visits: Visits) -> "AffineTerms":
+        """For copies of these subjects, who have these visits."""
+        taken = copy.copy(self)
+        LagTerms.__init__(taken, self.law, visits)
+        taken.level, taken.slope = self.level.take(subjects, axis=2), self.slope.take(subjects, axis=2)
+        return taken
+
 
 def lag_terms(law: Law, visits: Visits) -> LagTerms:
     return (AffineTerms if law.is_affine and not isinstance(visits.baseline, Factor) else LagTerms)(law, visits)
@@ -72,9 +82,9 @@ class Process:
     law: Law
     absent: float  # stands for an outcome that does not exist
 
-    def __init__(self, law: Law, visits: Visits) -> None:
+    def __init__(self, law: Law, visits: Visits, terms: LagTerms | None = None) -> None:
         self.visits, self.planned = visits, np.ascontiguousarray(visits.planned.T)
-        self.lag_terms = lag_terms(law, visits)
+        self.lag_terms = terms or lag_terms(law, visits)
         self.first = self.lag_terms.at(0, visits.baseline)
 
     def draw(self, generator: np.random.Generator) -> Array:
@@ -169,9 +179,22 @@ class LinearProcess(Process):
     law: LinearLaw
     absent = np.nan
 
-    def __init__(self, law: LinearLaw, visits: Visits) -> None:
-        super().__init__(law, visits)
+    def __init__(self, law: LinearLaw, visits: Visits, terms: LagTerms | None = None) -> None:
+        super().__init__(law, visits, terms)
         self.law = law
+
+    def follow(self, effect: Array, noise: Array) -> Array:
+        terms = self.lag_terms
+        if not isinstance(terms, AffineTerms) or self.law.window is not None or terms.subjects > MOST_SOLVED_SERIES:
+            return super().follow(effect, noise)
+        # A few long series are one banded system, which spares a step in Python for each occasion.
+        slopes, inputs = (each[:, 0] + each[:, 1] * effect for each in (terms.slope, terms.level))
+        inputs += noise - terms.centre
+        inputs[0] += slopes[0] * (np.asarray(self.visits.baseline) - terms.centre)
+        slopes[0] = 0
+        slopes, inputs = (np.where(self.planned, each, 0.0).T.ravel() for each in (slopes, inputs))
+        outcomes = recurrence(slopes, inputs).reshape(terms.subjects, -1).T + terms.centre
+        return np.where(self.exists(outcomes), outcomes, self.absent).T
 
     def noise(self, generator: np.random.Generator) -> Array:
         return self.law.sigma * generator.standard_normal(self.planned.shape)
