@@ -112,14 +112,14 @@ def test_awkward_studies_give_a_full_answer(table):
 
 
 def failing(monkeypatch, fails):
-    real, calls = module.fit_floor, iter(range(1000))
+    real, calls = module.rough_floor, iter(range(1, 1000))
 
-    def fit_floor(*arguments):
-        if (call := next(calls)) and fails(call):
+    def rough_floor(*arguments):
+        if fails(next(calls)):
             raise mb.ConvergenceError("no <peak>")
         return real(*arguments)
 
-    monkeypatch.setattr(module, "fit_floor", fit_floor)
+    monkeypatch.setattr(module, "rough_floor", rough_floor)
 
 
 def test_failed_replicates_are_counted_and_shown(fit, monkeypatch):
@@ -183,3 +183,16 @@ def test_studies_that_cannot_be_diagnosed(fit):
         mb.most(FORMULA, TRIAL[TRIAL["time"] <= 2], loading="flat", **LINEAR).diagnose()
     with pytest.raises(mb.SpecError, match="case weights"):
         fit.update(data=mb.datasets.load("ordinal_trial").assign(n=2), weights="n", loading="none").diagnose()
+
+
+@pytest.mark.parametrize(("subjects", "jitter"), [(20, 0.0), (40, 0.3), (150, 0.3)])
+def test_a_replicate_has_the_floor_of_a_full_fit(subjects, jitter):
+    table = mb.datasets.load("trial").query(f"id <= {subjects}")
+    table = table.assign(time=table["time"] + np.random.default_rng(1).uniform(-jitter, jitter, len(table)))
+    task = module.Replicate(mb.most(FORMULA, table, **LINEAR), "numeric")
+    for seed in range(10):
+        residuals, rows = task.residuals(task.simulator.draw(np.random.default_rng(seed)))
+        study = residuals, task.subjects[rows], task.times[rows]
+        rough, full = module.rough_floor(*study, task.floor).optimum, module.fit_floor(*study).optimum
+        assert rough.value < full.value + 2e-3
+        assert (rough.x - full.x) @ full.curvature @ (rough.x - full.x) < 0.02**2

@@ -1,25 +1,23 @@
 """Is one lag enough? A `most` fit is judged by whether studies simulated from it look like the real one."""
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.errors import ConvergenceError, DataError, SpecError, require_choice
+from most_bridge.errors import ConvergenceError, DataError, SpecError, require_choice, require_number, require_share
 from most_bridge.formula import Design, Factor
 from most_bridge.inference.replicates import check_count, one_blas_thread, run_replicates
 from most_bridge.transition.diagnosis.advice import advise
+from most_bridge.transition.diagnosis.floor import FARTHEST, Floor, fit_floor, rough_floor
 from most_bridge.transition.diagnosis.placing import place
 from most_bridge.transition.diagnosis.result import Diagnosis
 from most_bridge.transition.diagnosis.statistics import Features, Measurer
 from most_bridge.transition.diagnosis.target import (
     SCORES,
-    Floor,
     Mean,
-    fit_floor,
     level_numbers,
     mean_formula,
     require_series,
@@ -46,17 +44,17 @@ def diagnose(
     """
     scores = "numeric" if scores is None else scores
     require_choice("scores", scores, SCORES)
-    if not (isinstance(alpha, Real) and 1 / MAX_REPLICATES <= float(alpha) < 1):
-        raise SpecError(f"alpha must be between {1 / MAX_REPLICATES:g} and 1, such as 0.05, not {alpha!r:.60}.")
+    require_share("alpha", alpha, 0.05)
+    require_number("alpha", alpha, 1 / MAX_REPLICATES, 1)
     # With fewer, no p-value could be as small as alpha, and every model would pass.
     fewest = max(math.ceil(1 / alpha - 1e-9) - 1, 1)
     check_count("replicates", replicates, MAX_REPLICATES, fewest)
     if fit.spec.weights is not None:
         raise SpecError("A fit with case weights has no whole subjects to simulate. Give each subject its own rows.")
+    average = _Average()
     with one_blas_thread:
         task = Replicate(fit, scores)
-    average = _Average()
-    run = run_replicates(task, replicates, seed=seed, workers=workers, description="Diagnosing", keep=average.add)
+        run = run_replicates(task, replicates, seed=seed, workers=workers, description="Diagnosing", keep=average.add)
     if len(run.values) < max(fewest, replicates / 2):
         raise ConvergenceError(
             f"{len(run.failures)} of {replicates} replicates failed, which leaves too few for a test. "
@@ -99,8 +97,11 @@ class Replicate:
         residuals, rows = self.residuals(simulator.real)
         baselines = simulator.baseline.codes if isinstance(simulator.baseline, Factor) else simulator.baseline
         self.measurer = Measurer(self.subjects, self.times, rows, score(baselines, scores, None))
-        self.floor: Floor | None = None
-        self.floor, self.observed = self.measure(residuals, rows)
+        study = residuals, self.subjects[rows], self.times[rows]
+        self.floor = fit_floor(*study)
+        if np.abs(self.floor.optimum.x).max() > FARTHEST:
+            self.floor = rough_floor(*study)  # Beyond the replicates' reach, it would be sure to stand out.
+        self.observed = self.measure(residuals, rows, self.floor)
         self.names = [name for name, value in self.observed.statistics.items() if np.isfinite(value)]
 
     def residuals(self, outcomes: Array) -> tuple[Array, Indices]:
@@ -110,13 +111,14 @@ class Replicate:
         require_series(self.subjects[rows], self.subject_name)
         return self.mean.removed(score(outcomes[rows], self.scores, self.numbers), rows), rows
 
-    def measure(self, residuals: Array, rows: Indices) -> tuple[Floor, Features]:
-        floor = fit_floor(residuals, self.subjects[rows], self.times[rows], self.floor)
+    def measure(self, residuals: Array, rows: Indices, floor: Floor) -> Features:
         features = self.measurer(residuals, rows)
-        return floor, features._replace(statistics=dict(zip("kab", floor.values)) | features.statistics)
+        return features._replace(statistics=dict(zip("kab", floor.values)) | features.statistics)
 
     def __call__(self, random: np.random.Generator) -> tuple[Array, Array, Array]:
-        features = self.measure(*self.residuals(self.simulator.draw(random)))[1]
+        residuals, rows = self.residuals(self.simulator.draw(random))
+        floor = rough_floor(residuals, self.subjects[rows], self.times[rows], self.floor)
+        features = self.measure(residuals, rows, floor)
         values = np.array([features.statistics[name] for name in self.names])
         if not np.isfinite(values).all():
             lacking = self.names[np.isfinite(values).argmin()]
@@ -125,7 +127,6 @@ class Replicate:
 
     @property
     def notes(self) -> list[str]:
-        assert self.floor is not None
         lacking = ", ".join(name for name in self.observed.statistics if name not in self.names)
         return self.floor.notes + (
             [f"Left out, for too few visits or too little variation: {lacking}."] if lacking else []

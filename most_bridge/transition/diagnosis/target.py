@@ -5,27 +5,23 @@ Rows in an absorbing state are left out, because a run of deaths would pass for 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg.lapack import dpotrs, dpstrf, dtrtri
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.errors import ConvergenceError, DataError, require_choice
+from most_bridge.errors import DataError, require_choice
 from most_bridge.formula import Call, Design, Expression, Factor, Formula
 from most_bridge.formula.terms import Terms
-from most_bridge.inference.optimise import Optimum
-from most_bridge.likelihood.gaussian.engine import GaussianLikelihood
-from most_bridge.likelihood.gaussian.objective import LinearObjective
-from most_bridge.likelihood.gaussian.regression import Regression
-from most_bridge.likelihood.gaussian.search.strategy import WELL_DETERMINED, solve, starting_values
+from most_bridge.inference.hypotheses import sound_cholesky
 from most_bridge.models.fit import dropped_note
 from most_bridge.models.most.call import MostSpec
 from most_bridge.models.ordinal.arguments import ordered_levels, ordinal_arguments
 from most_bridge.models.spec import model_formula
 from most_bridge.structures.floor import corFloorExp
-from most_bridge.structures.schedule import Schedule, series_starts
+from most_bridge.transition.diagnosis.floor import fit_floor
 from most_bridge.transition.table import Outcome, Transitions, _missing, absorbing_states
 
 SCORES = ("numeric", "rank", "normal")
@@ -167,57 +163,27 @@ class Mean:
         sizes = np.abs(centred).max(axis=0, initial=0)
         varies = sizes > 1e-14 * np.abs(matrix[:, 1:]).max(axis=0, initial=0)
         columns = np.column_stack([matrix[:, 0], centred[:, varies] / sizes[varies]])
-        basis, values, _ = np.linalg.svd(columns, full_matrices=False)
-        self.basis = np.ascontiguousarray(basis[:, values > 1e-10 * values[0]])
+        if (factor := sound_cholesky(columns.T @ columns)) is not None:
+            self.basis = columns @ dtrtri(factor, lower=1)[0].T
+        else:
+            basis, values, _ = np.linalg.svd(columns, full_matrices=False)
+            self.basis = np.ascontiguousarray(basis[:, values > 1e-10 * values[0]])
+        self._last: tuple[Indices, Array, Array] | None = None
+
+    def _on(self, rows: Indices) -> tuple[Array, Array]:
+        """Independent columns of the basis on these rows, and their products' factor. Studies often share rows."""
+        if (last := self._last) is None or not np.array_equal(last[0], rows):
+            basis = self.basis.take(rows, axis=0)
+            factor, pivots, rank, _ = dpstrf(basis.T @ basis, tol=1e-11)
+            self._last = last = rows, basis.take(pivots[:rank] - 1, axis=1), np.asfortranarray(factor[:rank, :rank])
+        return last[1:]
 
     def removed(self, values: Array, rows: Indices) -> Array:
-        basis, centred = self.basis.take(rows, axis=0), values - values.mean()
-        residuals = centred - basis @ np.linalg.lstsq(basis.T @ basis, centred @ basis, rcond=1e-11)[0]
+        (basis, factor), centred = self._on(rows), values - values.mean()
+        residuals = centred - basis @ dpotrs(factor, centred @ basis)[0]
         size = np.abs(residuals).max()
         if not np.isfinite(size):
             raise DataError("The outcome overflows. The lag effect is explosive, or the outcome needs rescaling.")
         if size <= max(1e-9 * np.abs(centred).max(), 1e-15 * np.abs(values).max()):
             raise DataError("Outside absorbing states the outcome does not vary about its mean: it has no correlation.")
         return residuals
-
-
-@dataclass(frozen=True)
-class Floor:
-    """A corFloorExp fit by REML: its k, a and b, and the optimiser's record."""
-
-    values: Array
-    optimum: Optimum
-    repaired: bool
-
-    @property
-    def well_determined(self) -> bool:
-        curvature = self.optimum.curvature
-        return curvature is not None and bool(np.linalg.eigvalsh(curvature)[0] > WELL_DETERMINED)
-
-    @property
-    def notes(self) -> list[str]:
-        notes = {
-            "The floor k is on its boundary, at 0.": self.values[0] == 0,
-            "The data determine k, a and b poorly: other values fit almost as well.": not self.well_determined,
-            "The correlation matrix at this k, a and b is not positive definite, and was repaired.": self.repaired,
-        }
-        return [note for note, applies in notes.items() if applies]
-
-
-def fit_floor(residuals: Array, subjects: Indices, times: Array, near: Floor | None = None) -> Floor:
-    """What `gls(residual ~ 1)` does, for rows sorted by subject and time. `near` is the fit of a similar study."""
-    starts = series_starts(subjects)
-    regression = Regression(np.ones((len(residuals), 1)), residuals, ["(Intercept)"])
-    correlation = corFloorExp().bind(Schedule(times[:, None], starts))
-    likelihood = GaussianLikelihood(regression, starts, correlation=correlation, restricted=True, keys=[])
-    objective = LinearObjective(likelihood, correlation=correlation)
-    usual = starting_values(objective, (), starts)
-    # A start on a plateau would hold every replicate there, and make the real study look typical.
-    if near is not None and near.well_determined:
-        solution = solve(objective, chain([near.optimum.x], usual), near.optimum.curvature)
-    else:
-        solution = solve(objective, usual)
-    optimum = solution.optimum
-    if not optimum.converged:
-        raise ConvergenceError(f"The corFloorExp fit did not converge: {optimum.message}.")
-    return Floor(correlation.natural(optimum.x), optimum, solution.objective.repair)
