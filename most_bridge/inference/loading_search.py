@@ -6,6 +6,7 @@ late scale. So every sign is followed along a scan of `rho`, and the promising p
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -57,8 +58,15 @@ def search_loading(loading: Loading, solve: Solve, others: Array, box: Box, scal
     peaks = (values <= padded[:-2] + 0.02) & (values <= padded[2:] + 0.02)
     # On a profile this flat, the roughness of the scan can hide a peak at either end.
     peaks[[0, -1]] |= values[[0, -1]] < values.min() + 0.2
+    for at, (low, high) in enumerate(pairwise(row[0] for row in rows)):
+        # Where the values and both slopes agree on the way down, the peak is further on.
+        rise = high.value - low.value
+        if _same_peak(low, high) and rise * low.gradient[-1] > 0 and rise * high.gradient[-1] > 0:
+            peaks[at + int(rise > 0)] = False
     candidates = [row[0] for row, peak in zip(rows, peaks) if peak]
     candidates += [row[1] for row in rows if not _same_peak(*row)]
+    candidates += _sweep_back(rows, solve, box)
+    values = np.array([row[0].value for row in rows])
     candidates = [candidate for candidate in candidates if candidate.value <= values.min() + HOPELESS]
     optima = [solve(candidate.x, box, None, False) for candidate in candidates or [rows[0][0]]]
     if values[1] < values.min() + HOPELESS and best_of(optima).x[-1] < scan[1] / 100:
@@ -100,6 +108,22 @@ def loading_notes(loading: Loading, x: Array) -> list[str]:
             f"rho is at its upper bound, a half-life of 10 times the follow-up: the loading is near linear. {profile}"
         ]
     return []
+
+
+def _sweep_back(rows: list[list[Optimum]], solve: Solve, box: Box) -> list[Optimum]:
+    """The scan goes up in rho, so a ridge that it joins part of the way along may peak further down.
+
+    Returns the better points that this finds, which also take the lead in their rows.
+    """
+    least, better = min(row[0].value for row in rows), []
+    for higher, lower in pairwise(reversed(rows)):
+        leader, working = higher[0], lower[0].x[-1]
+        if leader.value < min(least + HOPELESS, lower[0].value - 0.1) and not _same_peak(leader, lower[0]):
+            found = solve(np.append(leader.x[:-1], working), box.holding(-1, working), leader, True)
+            if found.value < lower[0].value - 0.05:
+                lower[0] = found
+                better.append(found)
+    return better
 
 
 def _restart(x: Array, working: float, scale: float) -> Array:

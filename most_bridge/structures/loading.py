@@ -61,6 +61,10 @@ class Loading:
         """`sigma_u`, with the sign that it has in `weights`."""
         return float(x[0])
 
+    def equal_scales(self, scale: float) -> Array:
+        """The working parameters at which every scale is `scale`, and `rho` is 0."""
+        return scale * (np.arange(self.size) < self.scales)
+
     def directions(self) -> list[Array]:
         """Starting scales, one for each sign pattern that may hold a peak of its own."""
         flips = [np.where(np.arange(self.scales) == index, -1.0, 1.0) for index in range(1, self.scales)]
@@ -143,6 +147,11 @@ class DecayLoading(StepLoading):
         later = elapsed[elapsed > 0]
         self.tick, self.span, self.typical = float(later.min()), float(later.max()), float(np.quantile(later, 0.1))
         self._index(elapsed)
+        # With uneven visits, the few shortest gaps can make a peak of their own near 0.
+        shortest = max(self.tick / 2, self.typical / 8)
+        count = int(np.clip(np.ceil(np.log2(self.span / shortest)) + 1, 3, 10))
+        half_lives = np.append(np.geomspace(shortest, self.span, count), LONGEST_HALF_LIFE * self.span)
+        self._scan = np.append(0.0, -np.log(-np.expm1(-np.log(2) * self.tick / half_lives)))
 
     def _index(self, elapsed: Array) -> None:
         ticks, self.tick_of_row = np.unique(elapsed / self.tick, return_inverse=True)
@@ -154,15 +163,11 @@ class DecayLoading(StepLoading):
 
     @property
     def box(self) -> Box:
-        return Box(np.array([-np.inf, -np.inf, 0.0]), np.array([np.inf, np.inf, self.scan()[-1]]))
+        return Box(np.array([-np.inf, -np.inf, 0.0]), np.array([np.inf, np.inf, self._scan[-1]]))
 
     def scan(self) -> Array:
         """The working values of `rho` that the search visits: 0, then half-lives a factor of about 2 apart."""
-        # With uneven visits, the few shortest gaps can make a peak of their own near 0.
-        shortest = max(self.tick / 2, self.typical / 8)
-        count = int(np.clip(np.ceil(np.log2(self.span / shortest)) + 1, 3, 10))
-        half_lives = np.append(np.geomspace(shortest, self.span, count), LONGEST_HALF_LIFE * self.span)
-        return np.append(0.0, -np.log(-np.expm1(-np.log(2) * self.tick / half_lives)))
+        return self._scan
 
     def take(self, rows: Indices) -> Loading:
         taken = copy.copy(self)

@@ -44,7 +44,7 @@ class Descent:
         self.likelihood, self.penalty = likelihood, penalty
         self.latest: Any = None
         self.accepted: Any = None
-        self.step = np.zeros(0)
+        self.step, self.max_iterations = np.zeros(0), MAX_ITERATIONS
 
     def evaluate(self, x: Array) -> Any:
         """None where a probability is not positive."""
@@ -68,7 +68,7 @@ class Descent:
 
     def run(self, start: Array, box: Box | None = None, tolerance: float = TOLERANCE) -> Solution:
         optimum = minimise(
-            self.objective, start, box, newton=self.newton, tolerance=tolerance, max_iterations=MAX_ITERATIONS
+            self.objective, start, box, newton=self.newton, tolerance=tolerance, max_iterations=self.max_iterations
         )
         return Solution(optimum, self.accepted)
 

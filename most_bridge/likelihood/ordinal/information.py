@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dposv, dpttrf, dpttrs, dsyevd
 
 from most_bridge.arrays import Array, Mask
 
@@ -15,8 +16,6 @@ class Tridiagonal:
     """`diag(mass)` plus a spring between neighbours: the intercepts' information given any random effect."""
 
     def __init__(self, mass: Array, springs: Array) -> None:
-        from scipy.linalg.lapack import dpttrf
-
         self.springs = springs
         # Only cauchit has negative masses; away from the optimum their sizes still give a step uphill.
         for masses in (mass, np.abs(mass) * (1 + 1e-9) + 1e-300):
@@ -27,8 +26,6 @@ class Tridiagonal:
                 break
 
     def solve(self, right: Array) -> Array:
-        from scipy.linalg.lapack import dpttrs
-
         return dpttrs(self.pivots, self.multipliers, right)[0]
 
     def times(self, right: Array) -> Array:
@@ -39,8 +36,6 @@ class Tridiagonal:
         return product
 
     def inverse_diagonal(self, intercepts: Array) -> Array:
-        from scipy.linalg.lapack import dpttrf
-
         backward = dpttrf(self.diagonal[::-1], -self.springs[::-1])[0][::-1]
         return 1 / (self.pivots + backward - self.diagonal)
 
@@ -155,14 +150,14 @@ class Information:
         k, fixed = len(self.border), len(self.corner) - self.loadings
         matrix = self.reduced
         slope = gradient if self.block is None else gradient[k:] - gradient[:k] @ self.response
-        inverse = _downhill_inverse(matrix[:fixed, :fixed], slope[:fixed])
+        moving = fixed + free[k + fixed :].nonzero()[0]
+        columns = matrix.take(moving, axis=1)
+        solved = _downhill_solve(matrix[:fixed, :fixed], np.concatenate([slope[:fixed, None], columns[:fixed]], axis=1))
         step = np.zeros(len(x))
-        step[k : k + fixed] = -inverse @ slope[:fixed]
-        moving = fixed + np.flatnonzero(free[k + fixed :])
+        step[k : k + fixed] = -solved[:, 0]
         if len(moving):
-            cross = matrix[:fixed, moving]
-            follow = inverse @ cross
-            values, vectors = np.linalg.eigh(matrix[moving][:, moving] - cross.T @ follow)
+            follow = solved[:, 1:]
+            values, vectors, _ = dsyevd(columns[moving] - columns[:fixed].T @ follow)
             along = (slope[moving] - slope[:fixed] @ follow) @ vectors / np.maximum(np.abs(values), 1e-9)
             reach = max(1.0, np.abs(x[k + fixed :]).max() / 2)
             step[k + moving] = move = -vectors @ np.minimum(np.maximum(along, -reach), reach)
@@ -172,14 +167,21 @@ class Information:
         return step * min(1.0, (10 + np.abs(x).max()) / (np.abs(step).max() + 1e-300))
 
 
-def _downhill_inverse(matrix: Array, gradient: Array) -> Array:
-    """The inverse with negative curvature reversed. Directions that separation has made flat are left alone."""
+def _downhill_solve(matrix: Array, right: Array) -> Array:
+    """Solve with negative curvature reversed. Directions that separation has made flat are left alone.
+
+    The first column of `right` is the gradient.
+    """
+    if len(matrix):
+        root, solved, failed = dposv(matrix, right)
+        if not failed and (root.diagonal() ** 2 > 1e-8 * matrix.diagonal()).all():
+            return solved
     scale = 1 / np.sqrt(np.abs(matrix.diagonal()) + 1e-100)
     values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
     vectors *= scale[:, None]
     values = np.abs(values)
     lost = values < 1e-13
     if lost.any():
-        level = np.abs(gradient @ vectors) < 1e-7 * np.linalg.norm(vectors, axis=0)
+        level = np.abs(right[:, 0] @ vectors) < 1e-7 * np.linalg.norm(vectors, axis=0)
         values = np.where(lost, np.where(level, np.inf, 1e-13), values)
-    return (vectors / values) @ vectors.T
+    return (vectors / values) @ (vectors.T @ right)

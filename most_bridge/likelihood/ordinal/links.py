@@ -91,7 +91,7 @@ class Logit(CumulativeLink):
             near_upper, near_lower = np.maximum(upper, -300), np.minimum(lower, 300)
             terms = self.shifting_terms(near_upper, near_lower, gap)
             return terms._replace(log_p=terms.log_p + (upper - near_upper) - (lower - near_lower))
-        above, below = np.minimum(upper, FAINT), np.maximum(lower, -FAINT)
+        above, below = upper.clip(-300.0, FAINT), lower.clip(-FAINT, 300.0)
         np.exp(np.negative(above, out=above), out=above)
         np.exp(below, out=below)
         inside_upper, inside_lower = above + 1, below + 1

@@ -5,6 +5,7 @@ score given u, and its information is the posterior mean of the information give
 that score (Louis's identity). Both are exact, so Newton's method converges quadratically.
 """
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -57,6 +58,14 @@ class MarginalLikelihood:
         self.panel = Panel(rows, subject)
         self.rows, self.link, self.loading = self.panel.rows, link, loading.take(self.panel.source)
 
+    def with_equal_scales(self) -> "MarginalLikelihood":
+        """The same rows with one scale, which stands for all the loading's."""
+        if self.loading.size == 1:
+            return self
+        equal = copy.copy(self)
+        equal.loading = Loading(self.loading.weights(self.loading.equal_scales(1.0))[:, None])
+        return equal
+
     def point(self, x: Array) -> Point | None:
         upper, lower, gap = self.rows.arguments(x)
         if not gap.min() > 0:
@@ -73,7 +82,7 @@ class MarginalLikelihood:
         """Newton's method for all subjects at once, kept in a bracket, until no step exceeds `tolerance` spreads."""
         panel, weight = self.panel, point.weight
         mode = np.zeros(len(panel)) if start is None else start.mode
-        low, high, last = np.full(len(panel), -50.0), np.full(len(panel), 50.0), np.full(len(panel), 100.0)
+        low, high, last = np.array([[-50.0], [50.0], [100.0]])
         square = weight * weight
         for _ in range(100):
             terms = self.terms_at(point, weight * panel.each_row(mode))
@@ -97,22 +106,27 @@ class MarginalLikelihood:
     ) -> Iterator[tuple[Batch, Terms, Array, Array, Array]]:
         """For each batch: the terms (nodes, rows), u and its posterior (nodes, subjects), and the log-likelihoods."""
         nodes, log_weights = rule
-        shift = point.weight * self.panel.each_row(centres.mode)
-        stretch = point.weight * self.panel.each_row(centres.spread)
-        upper, lower = point.upper + shift, point.lower + shift
+        line = np.ones((len(nodes), 2))
+        line[:, 1] = nodes
+        places = np.array(centres)
+        upper = self.panel.each_row(places) * point.weight
+        lower = upper.copy()
+        upper[0] += point.upper
+        lower[0] += point.lower
         for batch in self.panel.batches(len(nodes)):
-            at, spread = batch.rows, centres.spread[batch.subjects]
-            moved = nodes[:, None] * stretch[at]
-            terms = self.link.shifting_terms(moved + upper[at], np.add(moved, lower[at], out=moved), point.gap[at])
+            at = batch.rows
+            terms = self.link.shifting_terms(line @ upper[:, at], line @ lower[:, at], point.gap[at])
             if self.rows.weights is not None:
                 self.rows.take(at).weigh(terms)
-            u = nodes[:, None] * spread + centres.mode[batch.subjects]
-            joint = (terms.log_p.reshape(-1, batch.length) @ np.ones(batch.length)).reshape(u.shape)
+            u = line @ places[:, batch.subjects]
+            joint = batch.totals(terms.log_p)
             joint += log_weights[:, None] - 0.5 * u * u
             top = joint.max(axis=0)
-            posterior = np.exp(joint - top)
+            joint -= top
+            posterior = np.exp(joint, out=joint)
             total = posterior.sum(axis=0)
-            yield batch, terms, u, posterior / total, top + np.log(total * spread)
+            posterior /= total
+            yield batch, terms, u, posterior, top + np.log(total * centres.spread[batch.subjects])
 
     def by_subject(self, point: Point, centres: Centres, rule: tuple[Array, Array]) -> Array:
         """Each subject's log-likelihood, without the terms that no rule affects."""
@@ -125,29 +139,31 @@ class MarginalLikelihood:
     def evaluate(self, point: Point, centres: Centres, rule: tuple[Array, Array]) -> MarginalEvaluation | None:
         rows, size = self.rows, self.loading.size
         by_subject = np.empty(len(self.panel))
-        # Posterior means of the two slopes and the two curvatures, times 1, u and u^2.
-        means = np.empty((4, 3, len(rows)))
+        # Posterior means of the two slopes and the two curvatures, times 1, z and z^2, for the standard nodes z.
+        means, powers = np.empty((4, 3, len(rows))), np.array([np.ones(len(rule[0])), rule[0], rule[0] ** 2])
         gaps = self.gap_terms(point)
         coupling = np.empty(len(rows)) if gaps.coupling is None else gaps.coupling
         loss = _Loss(self, point, len(rule[0]))
         for batch, terms, u, posterior, loglik in self.nodes(point, centres, rule):
             by_subject[batch.subjects] = loglik
-            powers = np.empty((u.shape[1], 3, len(u)))
-            powers[:, 0] = posterior.T
-            powers[:, 1] = (posterior * u).T
-            powers[:, 2] = (posterior * u * u).T
+            loss.add(batch, terms, u, posterior)
+            shares = posterior.repeat(batch.lengths, axis=1)
             for mean, term in zip(means, terms[1:5]):
-                np.matmul(powers, batch.by_subject(term), out=batch.by_subject(mean[:, batch.rows]))
+                np.matmul(powers, np.multiply(term, shares, out=term), out=mean[:, batch.rows])
             if terms.coupling is not None:
-                coupling[batch.rows] = (powers[:, :1] @ batch.by_subject(terms.coupling)).ravel()
-            loss.add(batch, terms, u.T, powers[:, 0], means[:2, 0, batch.rows])
+                coupling[batch.rows] = np.einsum("ij,ij->j", terms.coupling, shares)
+        # From powers of z to those of u.
+        mode, spread = self.panel.each_row(np.array(centres))
+        plain, once, twice = means[2] + means[3]
+        by_square = mode * (mode * plain + 2 * spread * once) + spread * spread * twice
+        means[:, 1] = mode * means[:, 0] + spread * means[:, 1]
         upper_slope, lower_slope = means[0, 0] + gaps.upper_slope, means[1, 0] + gaps.lower_slope
         weight_slope = means[0, 1] + means[1, 1]
         gradient = np.concatenate([rows.gradient(upper_slope, lower_slope), point.jacobian @ weight_slope])
 
         mass, springs, fixed = rows.curvature(means[2, 0], means[3, 0], coupling)
         cross = rows.project(means[2, 1], means[3, 1], point.jacobian)
-        own = (point.jacobian * (means[2, 2] + means[3, 2])) @ point.jacobian.T
+        own = (point.jacobian * by_square) @ point.jacobian.T
         columns = np.empty((rows.size + size, fixed.shape[1] + size))
         columns[:-size, :-size], columns[:-size, -size:] = fixed, cross
         columns[-size:, :-size] = cross[rows.intercepts :].T
@@ -186,34 +202,36 @@ class _Loss:
             self.entries = np.empty(2 * nodes * len(self.rows))
             self.places = np.empty(len(self.entries), dtype=np.int32)
 
-    def add(self, batch: Batch, terms: Terms, u: Array, posterior: Array, mean_slopes: Array) -> None:
-        k, p, m = self.dense, len(self.rows.columns), len(self.rows.gap_columns)
-        design = self.panel.design[batch.rows].reshape(len(u), batch.length, -1)
-        upper, lower = batch.by_subject(terms.upper_slope), batch.by_subject(terms.lower_slope)
-        first = k + self.rows.few
-        above, below = upper @ design, lower @ design
-        scores = np.empty((*u.shape, len(self.corner)))
-        np.add(above[..., 1 : k + 1], below[..., :k], out=scores[..., :k])
-        np.add(above[..., first : first + p], below[..., first : first + p], out=scores[..., k : k + p])
-        if m:
-            scores[..., k + p - m : k + p] += above[..., first + p :]
-        slope = batch.by_subject(terms.upper_slope + terms.lower_slope)
-        jacobian = batch.by_subject(self.jacobian[:, batch.rows]).transpose(0, 2, 1)
-        np.multiply(slope @ jacobian, u[..., None], out=scores[..., k + p :])
-        scores -= posterior[:, None] @ scores
-        root = np.sqrt(posterior)[..., None]
+    def add(self, batch: Batch, terms: Terms, u: Array, posterior: Array) -> None:
+        k, size = self.dense, len(self.corner) - len(self.jacobian)
+        both, further = (design[:, batch.rows] for design in self.panel.designs)
+        lines, slope = np.concatenate([both, self.jacobian[:, batch.rows]]), terms.upper_slope + terms.lower_slope
+        scores, extra = (np.empty((len(each), len(batch.lengths), len(u))) for each in (lines, further))
+        for run in batch.runs:
+            for design, slopes, out in ((lines, slope, scores), (further, terms.upper_slope, extra)):
+                out = out[:, run.subjects].transpose(1, 0, 2)
+                np.matmul(run.by_subject(design), run.by_subject(slopes).transpose(0, 2, 1), out=out)
+        scores[:k] += extra[:k]
+        scores[size - len(extra) + k : size] += extra[k:]
+        scores[size:] *= u.T
+        root = np.sqrt(posterior.T, order="C")
         scores *= root
-        scores = scores.reshape(u.size, -1)
-        self.corner += scores.T @ scores
+        means, flat = np.einsum("isn,sn->is", scores, root), scores.reshape(len(scores), -1)
+        self.corner += flat @ flat.T - means @ means.T
         if not self.rows.few:
-            self.scores.append(scores)
-            at = slice(2 * self.nodes * batch.rows.start, 2 * self.nodes * batch.rows.stop)
-            entries, places = (values[at].reshape(*u.shape, 2, -1) for values in (self.entries, self.places))
-            level = self.rows.level[batch.rows].reshape(len(u), 1, -1)
-            for side, (slopes, place) in enumerate([(upper, level - 1), (lower, level)]):
-                entries[:, :, side] = (slopes - mean_slopes[side].reshape(level.shape)) * root
+            self.scores.append(flat.T)
+            self._add_intercepts(batch, terms, posterior, root)
+
+    def _add_intercepts(self, batch: Batch, terms: Terms, posterior: Array, root: Array) -> None:
+        """The many intercepts' centred scores, as the entries of a sparse line for each subject and node."""
+        for run in batch.runs:
+            at = slice(*(2 * self.nodes * (batch.rows.start + end) for end in (run.rows.start, run.rows.stop)))
+            entries, places = (each[at].reshape(-1, self.nodes, 2, run.length) for each in (self.entries, self.places))
+            level = self.rows.level[batch.rows][run.rows].reshape(-1, 1, run.length)
+            for side, slopes in enumerate(map(run.by_subject, terms[1:3])):
+                entries[:, :, side] = (slopes - posterior.T[run.subjects, None] @ slopes) * root[run.subjects, :, None]
                 # The ends of the scale have no intercept, and a slope of 0.
-                places[:, :, side] = np.clip(place, 0, self.rows.intercepts - 1)
+                places[:, :, side] = np.clip(level - 1 + side, 0, self.rows.intercepts - 1)
 
     def taken_from(self, given: Information) -> Information:
         if not isinstance(given.block, Tridiagonal):

@@ -1,7 +1,9 @@
 """Rows laid out by subject, so that sums over a subject's rows are products of small matrices."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,14 +11,13 @@ from most_bridge.arrays import Array, Indices
 from most_bridge.likelihood.ordinal.rows import Rows
 
 # Rows times nodes whose temporaries fit in the processor's cache.
-CELLS = 32_000
-# Padding this many rows costs about as much as starting another batch.
-CHEAP_PADDING = 250
+CELLS = 24_000
+# Padding this many rows costs about as much as starting another run.
+CHEAP_PADDING = 60
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Consecutive subjects, each padded to `length` rows."""
+class Run(NamedTuple):
+    """Consecutive subjects of a batch, each padded to `length` rows. The slices count from the batch's start."""
 
     subjects: slice
     rows: slice
@@ -24,7 +25,24 @@ class Batch:
 
     def by_subject(self, lines: Array) -> Array:
         """View (lines, the batch's rows) as (subjects, lines, length)."""
-        return lines.reshape(len(lines), -1, self.length).transpose(1, 0, 2)
+        count = self.subjects.stop - self.subjects.start
+        return lines[:, self.rows].reshape(len(lines), count, self.length).transpose(1, 0, 2)
+
+
+class Batch(NamedTuple):
+    """Consecutive subjects whose rows are taken through the nodes together."""
+
+    subjects: slice
+    rows: slice
+    lengths: Indices
+    runs: list[Run]
+
+    def totals(self, lines: Array) -> Array:
+        """From (lines, rows) to (lines, subjects)."""
+        totals = np.empty((len(lines), len(self.lengths)))
+        for subjects, rows, length in self.runs:
+            np.matmul(lines[:, rows].reshape(len(lines), -1, length), np.ones(length), out=totals[:, subjects])
+        return totals
 
 
 class Panel:
@@ -47,12 +65,13 @@ class Panel:
         self.source = np.argsort(subject, kind="stable")[self.each_row(first) + place * self.real]
         taken = rows.take(self.source)
         self.rows = replace(taken, level=np.where(self.real, taken.level, rows.intercepts + 1))
+        self._batches: dict[int, list[Batch]] = {}
 
     def __len__(self) -> int:
         return len(self.order)
 
     def each_row(self, by_subject: Array) -> Array:
-        return np.repeat(by_subject, self.lengths)
+        return by_subject.repeat(self.lengths, axis=-1)
 
     def totals(self, by_row: Array) -> Array:
         return np.add.reduceat(by_row, self.starts)
@@ -66,26 +85,31 @@ class Panel:
         return by_subject[np.argsort(self.order)]
 
     def batches(self, nodes: int) -> list[Batch]:
-        batches = []
+        count = max(1, round(len(self.rows) * nodes / CELLS))
+        if count not in self._batches:
+            firsts = np.searchsorted(self.starts, np.arange(count) * (len(self.rows) / count)).tolist()
+            self._batches[count] = [self._batch(*ends) for ends in pairwise(sorted({*firsts, len(self)}))]
+        return self._batches[count]
+
+    def _batch(self, first: int, last: int) -> Batch:
+        runs, row = [], 0
         for start, stop, length in self.groups:
-            pieces = min(max(1, round((stop - start) * length * nodes / CELLS)), stop - start)
-            for piece in range(pieces):
-                first, last = (start + (stop - start) * end // pieces for end in (piece, piece + 1))
-                row = int(self.starts[first])
-                batches.append(Batch(slice(first, last), slice(row, row + (last - first) * length), length))
-        return batches
+            start, stop = max(start, first) - first, min(stop, last) - first
+            if start < stop:
+                runs.append(Run(slice(start, stop), slice(row, row := row + (stop - start) * length), length))
+        origin = int(self.starts[first])
+        return Batch(slice(first, last), slice(origin, origin + row), self.lengths[first:last], runs)
 
     @cached_property
-    def design(self) -> Array:
-        """One line for each row: indicators of its level if the levels are few, its columns and its gap columns."""
+    def designs(self) -> tuple[Array, Array]:
+        """How each parameter moves both of a row's arguments, and how it moves the upper one further; one to a line.
+
+        The second has the intercepts if they are few, and the coefficients that have gap columns.
+        """
         rows = self.rows
-        levels = rows.intercepts + 1 if rows.few else 0
-        design = np.zeros((len(rows), levels + len(rows.columns) + len(rows.gap_columns)))
-        if rows.few:
-            design[self.real, rows.level[self.real]] = 1
-        design[:, levels : levels + len(rows.columns)] = rows.columns.T
-        design[:, levels + len(rows.columns) :] = rows.gap_columns.T
-        return design
+        levels = np.arange(rows.intercepts if rows.few else 0)[:, None]
+        lower, upper = rows.level == levels, rows.level == levels + 1
+        return np.vstack([lower, rows.columns]), np.vstack([upper - lower.astype(float), rows.gap_columns])
 
 
 def _groups(lengths: Indices) -> list[tuple[int, int, int]]:

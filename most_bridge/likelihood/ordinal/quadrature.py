@@ -26,6 +26,17 @@ def log_rule(count: int, hermite: bool = False) -> tuple[Array, Array]:
     return 3 * np.sinh(grid), np.log(3 * np.cosh(grid) * spacing / np.sqrt(2 * np.pi))
 
 
+def likely_enough(nodes: int, error: float, tolerance: float, subjects: int) -> int | None:
+    """A finer rule whose error should be within `tolerance`, given that of `nodes`; None if none can be checked.
+
+    The log of the error for each subject is about proportional to the 0.6th power of the count.
+    """
+    finer = [count for count in LADDER[:-1] if count > nodes]
+    digits = -np.log(error / subjects) if 0 < error < 0.3 * subjects else 1.0
+    wanted = nodes * min(max(-np.log(tolerance / subjects) / digits, 1) ** (1 / 0.6), 4 if nodes < 33 else 2)
+    return next((count for count in finer if count >= wanted), finer[-1]) if finer else None
+
+
 def normal_rule(count: int) -> tuple[Array, Array]:
     """Nodes and weights for the mean of a function of a standard normal, without nodes of negligible weight."""
     nodes, log_weights = log_rule(count)

@@ -107,6 +107,11 @@ class Rows:
         lower += shift
         return upper, lower, gap
 
+    def is_feasible(self, x: Array) -> bool:
+        """Whether every row has a positive probability. Without gap columns, the intercepts must all descend."""
+        gaps = self.arguments(x)[2] if len(self.gap_columns) else x[: self.intercepts - 1] - x[1 : self.intercepts]
+        return bool((gaps > 0).all())
+
     def weigh(self, terms: Terms) -> Terms:
         """Apply the case weights, in place."""
         if self.weights is not None:

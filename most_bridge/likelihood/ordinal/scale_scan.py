@@ -1,0 +1,113 @@
+"""Where the likelihood peaks in the size of the random effect, with all the loading's scales equal.
+
+A lag and a random effect explain the same persistence, so the likelihood often has one peak at a small SD and another
+at a large one. One peak is climbed first. Then the SD is doubled, and halved, until the likelihood is hopelessly low.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from most_bridge.arrays import Array
+from most_bridge.inference.loading_search import NEGLIGIBLE_SCALE
+from most_bridge.inference.optimise import Optimum
+from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
+from most_bridge.likelihood.ordinal.settling import Settler
+
+# The range that is scanned. Below it the profile is a parabola, unless subjects are long.
+SMALLEST, LARGEST = 0.3, 18.0
+# The valleys between peaks that we have seen are under 0.01 deep for each subject.
+DEEPEST_VALLEY = 0.05
+
+
+class Rung(NamedTuple):
+    """The other parameters' optimum at one scale. `climbed` says that the scale was free too."""
+
+    scale: float
+    others: Array
+    value: float
+    rising: bool
+    climbed: bool = False
+
+
+@dataclass(frozen=True)
+class ScaleScan:
+    """`peaks` has a rung near each peak, best first. `shallow` says that a wide range of scales fits nearly as well."""
+
+    peaks: list[Rung]
+    falls_from_zero: bool
+    shallow: bool
+
+
+def scan_scale(settler: Settler, independent: Optimum) -> ScaleScan:
+    """The settler's loading has one scale. It is left with the centres and the rule of the peak that it climbed."""
+    likelihood = settler.likelihood
+    zero, hopeless = Rung(0.0, independent.x, independent.value, False), 5 + DEEPEST_VALLEY * len(likelihood.panel)
+    rungs, base, follow = [zero], 0.0, np.zeros(len(independent.x))
+    start = _moment_start(likelihood, independent.x)
+    if start is not None and np.isfinite((peak := settler.rough(start, settler.box)).value):
+        base, (curvature, follow) = abs(float(peak.x[-1])), settler.profile_in_scale()
+        follow *= np.sign(peak.x[-1])
+        rungs.append(Rung(base, peak.x[:-1], peak.value, False, peak.converged))
+        # By its curvature, half or twice the scale is already twice as low as hopeless.
+        if peak.converged and min(curvature * (base * np.log(2)) ** 2 / 2, zero.value - peak.value) > 2 * hopeless:
+            return ScaleScan(rungs[1:], False, False)
+
+    def bar() -> float:
+        return min(rung.value for rung in rungs) + hopeless
+
+    def out_of_reach(x: Array, value: float, decrement: float) -> bool:
+        """Even at twice the gain that Newton's method expects."""
+        return value - decrement > bar()
+
+    anchor = rungs[-1]
+    for factor, scale in ((2.0, 2 * max(base, 0.2)), (0.5, base / 2)):
+        scanner, last, slope = settler.coarser(10), anchor, follow
+        while scale >= SMALLEST and (scale <= LARGEST or factor < 1):
+            ahead = last.others + slope * (scale - last.scale)
+            start = np.append(ahead if likelihood.rows.is_feasible(ahead) else last.others, scale)
+            found = scanner.rough(start, scanner.box.holding(-1, scale), needless=out_of_reach)
+            rungs.append(last := Rung(scale, found.x[:-1], found.value, bool(found.gradient[-1] < 0)))
+            if not last.value < bar() and (factor > 1 or zero.value > bar()):
+                break
+            scale, slope = scale * factor, scanner.profile_in_scale()[1] if np.isfinite(last.value) else slope
+    rungs.sort(key=lambda rung: rung.scale)
+    first = next(rung for rung in rungs if rung.scale >= SMALLEST)
+    shallow = sum(rung.value < bar() and rung.scale >= SMALLEST for rung in rungs) >= 3
+    rises = first.rising or any(rung.climbed and NEGLIGIBLE_SCALE < rung.scale <= first.scale for rung in rungs)
+    return ScaleScan(_peaks(rungs, bar()), not rises, shallow)
+
+
+def _moment_start(likelihood: MarginalLikelihood, independent: Array) -> Array | None:
+    """From the covariance of each subject's scores without the effect; None if that is not positive."""
+    point = likelihood.point(np.append(independent, 1.0))
+    if point is None:
+        return None
+    terms, weight = likelihood.terms_at(point, np.zeros(1)), point.weight
+    slope, curvature = terms.upper_slope + terms.lower_slope, terms.upper_curvature + terms.lower_curvature
+    seen, expected = (
+        np.square(likelihood.panel.totals(each)).sum() - each @ each for each in (weight * slope, weight**2 * curvature)
+    )
+    if not (seen > 0 and expected > 0):
+        return None
+    noise = float(np.diff(likelihood.link.quantile(np.array([0.1, 0.9])))[0] / 2.563) ** 2
+    # Without the effect, every parameter is shrunk by the root of the share of the variance that is left to noise.
+    share = min(seen / expected / noise, 0.85)
+    return np.append(independent, np.sqrt(share * noise)) / np.sqrt(1 - share)
+
+
+def _peaks(rungs: list[Rung], bar: float) -> list[Rung]:
+    """A peak lies past each rung that is the last to rise, or before one that falls but is above its predecessor."""
+    rungs = [*rungs, Rung(np.inf, np.empty(0), np.inf, False)]
+    chosen = {min(range(1, len(rungs)), key=lambda at: rungs[at].value)}
+    for at, (low, high) in enumerate(zip(rungs, rungs[1:])):  # noqa: RUF007
+        if high.climbed:
+            near = at + 1
+        elif not high.rising and (at == 0 or low.rising or high.value < low.value):
+            near = at if at and low.value < high.value and not low.climbed else at + 1
+        else:
+            continue
+        if rungs[near].value < bar:
+            chosen.add(near)
+    return sorted((rungs[at] for at in chosen), key=lambda rung: rung.value)
