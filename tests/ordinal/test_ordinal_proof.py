@@ -106,3 +106,14 @@ def test_to_r_runs_as_it_stands(tmp_path):
             ending = 'as.numeric(if (inherits(fit, "mostOrdinal")) fit$logLik else logLik(fit))\n'
             (tmp_path / "fit.R").write_text(fit.to_r() + ending)
             assert r.call("base::source", file="fit.R")["value"] == pytest.approx(fit.llf, abs=1e-4), name
+
+
+@pytest.mark.needs_r
+@pytest.mark.parametrize(("link", "family"), [("logit", "logistic"), ("cloglog", "cloglog")])
+def test_residuals_are_those_of_rms(rows, link, family, tmp_path):
+    rows.to_csv(tmp_path / "rows.csv")
+    fit = f'rms::orm(y ~ yprev + tx + x, read.csv("rows.csv"), family = "{family}", x = TRUE, y = TRUE, eps = 1e-9)'
+    (tmp_path / "fit.R").write_text(f'as.numeric(residuals({fit}, type = "li.shepherd"))\n')
+    with Worker(directory=tmp_path) as r:
+        expected = r.call("base::source", file="fit.R")["value"]
+    assert mb.orm("y ~ yprev + tx + x", rows, link=link).residuals().to_numpy() == pytest.approx(expected, abs=1e-5)

@@ -38,6 +38,46 @@ def test_cav_needs_more_than_21_nodes(cav):
     assert round(settled.random_params["PTNUM: sd((Intercept))"], 2) == 3.16
 
 
+def test_a_small_sd_has_no_rival_at_zero():
+    random = np.random.default_rng(3)
+    subject = np.arange(1200) // 6
+    y = np.searchsorted([-1, 1], random.logistic(random.normal(0, 0.3, 200)[subject]))
+    fit = mb.orm("y ~ 1", pd.DataFrame({"id": subject, "y": y}), random=RANDOM)
+    assert 0.1 < fit.random_params.iloc[0] < 0.38
+    assert fit.llf - fit.update(random=None).llf < 1.9
+    assert not fit.notes
+
+
+@pytest.mark.parametrize("random", [None, RANDOM])
+@pytest.mark.parametrize("size", [1e8, 1e12])
+def test_a_wild_value_is_not_separation(rows, size, random):
+    formula, table = "y ~ yprev + tx", rows.astype({"yprev": float})
+    highest = table["y"].idxmax()
+    table.loc[highest, "yprev"] = size
+    fit = mb.orm(formula, table, random=random)
+    assert not fit.separated
+    assert_same(fit, mb.orm(formula, table.drop(highest), random=random))
+
+
+def test_a_wild_value_against_the_trend_is_named(rows):
+    table = rows.astype({"yprev": float})
+    table.loc[lowest := table["y"].idxmin(), "yprev"] = 1e12
+    with pytest.raises(mb.DataError, match=rf"yprev is 1e\+12 in the row with index {lowest}"):
+        mb.orm(FORMULA, table)
+
+
+@pytest.mark.parametrize("effect", ["average", "zero", "subject"])
+@pytest.mark.parametrize("options", [{"link": "cloglog", "partial": "~ tx", "constraint": [5]}, {"random": RANDOM}])
+def test_residuals_follow_from_the_predictions(rows, options, effect):
+    table = rows.assign(x=rows["x"].mask(rows.index % 9 == 0)).sample(frac=1, random_state=1)
+    fit = mb.orm("y ~ tx + x + offset(x / 3)", table, **options)
+    chances = fit.predict(effect=effect)
+    excess = table.loc[chances.index, "y"].to_numpy()[:, None] - chances.columns.to_numpy()
+    for type, scores in {"probability": np.sign(excess), "response": excess}.items():
+        expected = (chances * scores).sum(axis=1).rename("residual")
+        pd.testing.assert_series_equal(fit.residuals(type, effect), expected, atol=1e-12)
+
+
 def test_both_peaks_in_the_sd_are_seen(cav):
     fit = mb.orm(CAV, cav, link="cloglog", random="~ 1 | PTNUM")
     assert any("another peak" in note for note in fit.notes)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from most_bridge.errors import DataError, SpecError
+from most_bridge.errors import DataError, SpecError, require_count
 from most_bridge.formula import Factor, Formula, Frame
 from most_bridge.likelihood.ordinal.links import link_named
 from most_bridge.models.fit import Key, dropped_note
@@ -76,8 +76,7 @@ def orm(
     if nodes is not None:
         if random is None:
             raise SpecError('nodes applies to a random effect. Give random too, such as "~ 1 | id".')
-        if not isinstance(nodes, int | np.integer) or not 1 <= nodes <= MOST_STATED_NODES:
-            raise SpecError(f"nodes must be a whole number from 1 to {MOST_STATED_NODES}, not {nodes!r}.")
+        require_count("nodes", nodes, 1, MOST_STATED_NODES)
     if not isinstance(cluster, str | None):
         raise SpecError(f"cluster must be the name of a column, not {cluster!r:.60}.")
     spec = OrmSpec(

@@ -7,26 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from most_bridge.arrays import Array, Mask
+from most_bridge.arrays import Array
 from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Factor, Frame
 from most_bridge.inference.loading_search import LoadingSearch
 from most_bridge.inference.optimise import Box
-from most_bridge.inference.surface import Surface, Uncertainty
-from most_bridge.likelihood.ordinal.covariance import ClusterScores, Covariance, Sandwich, inverse_without
 from most_bridge.likelihood.ordinal.fixed_rule import FixedRule
 from most_bridge.likelihood.ordinal.independent import IndependentLikelihood, Solution
 from most_bridge.likelihood.ordinal.links import CumulativeLink
 from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
 from most_bridge.likelihood.ordinal.search import maximise
-from most_bridge.likelihood.ordinal.separation import find_separation, uncrossed
+from most_bridge.likelihood.ordinal.separation import find_separation, open_ends, uncrossed
 from most_bridge.likelihood.ordinal.settling import Settler
 from most_bridge.models.fit import Fit, Key, Parameters
 from most_bridge.models.ordinal.design import Outcome, Predictors, Scaling
+from most_bridge.models.ordinal.extremes import start_from_tamed, tamed
+from most_bridge.models.ordinal.inference import Inference
 from most_bridge.models.ordinal.prediction import Prediction
 from most_bridge.structures.loading import Loading
 
-MOST_DENSE = 5000
 MOST_FIXED_RULE = 300
 FEW_CLUSTERS = 30
 
@@ -49,7 +48,7 @@ class OrdinalModel:
     nodes: int | None = None
 
 
-class OrdinalFit(Prediction, Fit):
+class OrdinalFit(Prediction, Inference, Fit):
     """P(y >= level) = F(intercept + x'beta + partial terms + w u), for a standard normal u of each subject.
 
     `theta` holds the intercepts, the coefficients and the loading's working parameters. `separated` names the
@@ -65,25 +64,47 @@ class OrdinalFit(Prediction, Fit):
             model.formula, model.partial, model.constraint, model.frame, model.outcome, model.contrasts
         )
         self._check(model)
-        self._scaling = Scaling(self.predictors, matrix, partial, offset)
-        del matrix
         # Tiny weights would make any start look converged. With a random effect their size is part of the model.
         self._unit = 1.0 if model.weights is None or self.loading else min(1.0, float(model.weights.mean()))
-        self._rows = self._scaling.rows(
-            self.outcome.codes, None if model.weights is None else model.weights / self._unit
-        )
-        solution = self._maximise()
-        self.optimum, self._evaluation = solution.optimum, solution.evaluation
-        self.llf = -self.optimum.value * self._unit
-        self.nobs, self.n_parameters = len(self._rows), len(self.optimum.x)
-        self.theta = self._scaling.natural(self.optimum.x)
+        weights = None if model.weights is None else model.weights / self._unit
+        self._scaling = Scaling(self.predictors, matrix, partial, offset)
+        del matrix
+        self._rows = self._scaling.rows(self.outcome.codes, weights)
+        self._record(self._maximise())
+        if self._evaluation is not None and self._separation.directions.size:
+            self._look_past_wild_rows(model.frame)
         if self._evaluation is None:
             return
-        self._separation = find_separation(self._rows, self._evaluation.upper_slope, self._evaluation.lower_slope)
         if partial.shape[1]:
             self._require_probabilities(partial, model.frame.index)
         if self.converged and self._fixed_inverse is None:
             self.optimum = replace(self.optimum, converged=False, message="the search ended at a saddle point")
+
+    def _record(self, solution: Solution) -> None:
+        self.optimum, self._evaluation = solution.optimum, solution.evaluation
+        self.llf = -self.optimum.value * self._unit
+        self.nobs, self.n_parameters = len(self._rows), len(self.optimum.x)
+        self.theta = self._scaling.natural(self.optimum.x)
+        if (found := self._evaluation) is not None:
+            self._separation = find_separation(self._rows, found.upper_slope, found.lower_slope)
+
+    def _look_past_wild_rows(self, frame: Frame) -> None:
+        """Fit again on the scale of the other rows, if the separation may be the work of a few wild values."""
+        matrix, partial, offset = self.predictors.matrices(frame)
+        ends = open_ends(self._rows, self._evaluation.upper_slope, self._evaluation.lower_slope)
+        separated = self._infinite[self._rows.intercepts :][: matrix.shape[1]]
+        del self._infinite
+        if (tame := tamed(matrix, ends[0] | ends[1], separated)) is None:
+            return
+        excess = matrix - tame
+        row, column = np.unravel_index(np.abs(excess).argmax(), excess.shape)
+        culprit = f"{self.predictors.names[column]} is {matrix[row, column]:g} in the row with index {frame.index[row]}"
+        self._scaling, main = Scaling(self.predictors, tame, partial, offset), matrix.shape[1]
+        rows = self._scaling.rows(self.outcome.codes, self._rows.weights)
+        self._rows, self.nodes = replace(rows, columns=rows.columns.copy()), 0
+        self._rows.columns[:main] += (excess @ self._scaling.transform[:main, :main]).T
+        likelihoods = IndependentLikelihood(rows, self.link), IndependentLikelihood(self._rows, self.link)
+        self._record(self._maximise(start_from_tamed(*likelihoods, culprit)))
 
     def _check(self, model: OrdinalModel) -> None:
         if model.cluster is not None and len(model.cluster[1].values) < 2:
@@ -117,12 +138,13 @@ class OrdinalFit(Prediction, Fit):
             return FixedRule(likelihood, self._stated_nodes)
         return Settler(likelihood, self.nodes) if self.nodes else Settler(likelihood)
 
-    def _maximise(self) -> Solution:
+    def _maximise(self, start: Array | None = None) -> Solution:
         independent = IndependentLikelihood(self._rows, self.link)
+        start = independent.start() if start is None else start
         if self.loading is None:
-            return independent.solve(independent.start())
+            return independent.solve(start)
         solver = self._solver()
-        without = independent.solve(independent.start(), tolerance=1e-4).optimum
+        without = independent.solve(start, tolerance=1e-4).optimum
         maximum, self._value_without_effect = maximise(solver.likelihood, without), without.value
         solution, self.nodes, self.search = maximum.solution, maximum.nodes, maximum.search
         self._pinned, self._peaks, self._rivals = maximum.pinned, maximum.peaks, maximum.rivals
@@ -205,123 +227,12 @@ class OrdinalFit(Prediction, Fit):
         positive = self.loading.working(dict(zip(self.loading.names, values)))
         return float(np.copysign(values[0], positive[:scales] @ self.split()[3][:scales]))
 
-    # Uncertainty
-
-    @cached_property
-    def _fixed_inverse(self) -> Array | None:
-        information = self._evaluation.information
-        fixed = len(information.corner) - information.loadings
-        flat = self._separation.directions
-        if information.block is None:
-            flat = np.hstack([flat, np.eye(fixed)[:, np.flatnonzero(self._separation.loose)]])
-        return inverse_without(information.reduced[:fixed, :fixed], flat[len(information.border) :])
-
-    @cached_property
-    def _loading_surface(self) -> Surface:
-        """The loading's parameters, with all others profiled out."""
-        assert self.loading is not None
-        size, reduced = self.loading.size, self._evaluation.information.reduced
-        hessian = reduced[-size:, -size:] - reduced[-size:, :-size] @ self._fixed_inverse @ reduced[:-size, -size:]
-        x, loading = self.split()[3], self.loading
-        return Surface(self._level, x, loading.box, loading.natural, loading.links, self._pinned[-size:], hessian)
-
-    def _level(self, x: Array) -> tuple[float, Array]:
-        """The objective at the optimum, which is the only place where the surfaces here ask for it."""
-        return -self.llf, np.zeros(len(x))
-
-    @cached_property
-    def _model_covariance(self) -> Covariance:
-        self.require_convergence()
-        information, corner = self._evaluation.information, self._fixed_inverse
-        assert corner is not None
-        if self.loading is not None:
-            size = self.loading.size
-            follow = np.vstack([-corner @ information.reduced[:-size, -size:], np.eye(size)])
-            corner = np.pad(corner, (0, size)) + follow @ self._loading_surface.covariance @ follow.T
-        lift = self._scaling.directions(np.vstack([-information.response, np.eye(len(corner))]))
-        return Covariance(information, corner, lift, 1 / self._unit)
-
-    @cached_property
-    def _covariance(self) -> Covariance:
-        model, found = self._model_covariance, self._evaluation
-        if self._cluster is None:
-            return model
-        loading_scores = np.empty((0, self.nobs))
-        if self.loading is not None:
-            loading_scores = self.loading.jacobian(self.split()[3]).T * found.weight_slope
-        scores = ClusterScores(self._rows, found.upper_slope, found.lower_slope, loading_scores, self._cluster[1].codes)
-        return Sandwich(found.information, model.corner, model.lift, scores)
-
-    def covariance_times(self, right: Array) -> Array:
-        """The covariance of `theta` times a matrix. Flat directions and boundaries count as known."""
-        return self._covariance.times(np.asarray(right, dtype=float))
-
-    @cached_property
-    def _infinite(self) -> Mask:
-        k, (directions, loose) = self._rows.intercepts, self._separation
-        size = np.concatenate([np.ones(k), np.linalg.norm(self._scaling.transform, axis=1)])
-        infinite = np.abs(self._scaling.directions(directions)).max(axis=1, initial=0) > 1e-6 * size
-        infinite[:k] |= loose
-        return infinite
-
-    @property
-    def separated(self) -> list[str]:
-        """The parameters that separation leaves without a finite estimate."""
-        return list(self._names[self._infinite]) if self._evaluation is not None and self._infinite.any() else []
-
-    @cached_property
-    def bse(self) -> pd.Series:
-        variances = self._covariance.diagonal(self.optimum.x[: self._rows.intercepts])[: self._rows.size]
-        return pd.Series(np.where(self._infinite, np.inf, np.sqrt(np.maximum(variances, 0))), index=self._names)
-
-    def cov_params(self, intercepts: bool = True) -> pd.DataFrame:
-        """The covariance of `params`, or of the coefficients alone. A separated parameter's variance is infinite."""
-        first, size = 0 if intercepts else self._rows.intercepts, self._rows.size
-        remedy = "Use cov_params(intercepts=False), bse or covariance_times."
-        refuse_past(MOST_DENSE, size - first, "The number of parameters", remedy)
-        matrix = self.covariance_times(np.eye(len(self.theta), size - first, -first))[first:size]
-        matrix, infinite = (matrix + matrix.T) / 2, self._infinite[first:]
-        matrix[infinite] = matrix[:, infinite] = np.nan
-        matrix[infinite, infinite] = np.inf
-        return pd.DataFrame(matrix, index=self._names[first:], columns=self._names[first:])
-
-    @cached_property
-    def _others_uncertainty(self) -> Uncertainty:
-        if self.loading is None:
-            return Uncertainty.regular(np.empty(0))
-        surface = self._loading_surface
-        if self._cluster is None:
-            return surface.uncertainty
-        robust = self._covariance.corner[-self.loading.size :, -self.loading.size :]
-        with np.errstate(invalid="ignore"):
-            se = np.sqrt(np.einsum("ij,jk,ik->i", surface.jacobian, robust, surface.jacobian))
-        return replace(surface.uncertainty, se=np.where(np.isnan(surface.uncertainty.se), np.nan, se))
-
     def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
         from most_bridge.models.ordinal.profile import coefficient_limits, loading_limits
 
         if key[0] == "fixed":
             return coefficient_limits(self, self._names.get_loc(key[1]), quantile)
         return loading_limits(self, self._others.keys.index(key), quantile)
-
-    def anova(self) -> pd.DataFrame:
-        """A Wald test of each term given the others, and of proportional odds for the partial terms together."""
-        from scipy.special import chdtrc
-
-        design, (_, beta, gamma, _) = self.predictors.design, self.split()
-        estimates, covariance = np.append(beta, gamma), self.cov_params(intercepts=False).to_numpy()
-        terms = {name: np.flatnonzero(design.assign[1:] == at) for at, name in enumerate(design.term_labels, 1)}
-        if len(gamma):
-            terms["(partial odds)"] = len(beta) + np.arange(len(gamma))
-        table = pd.DataFrame({"df": [len(at) for at in terms.values()], "statistic": np.nan}, index=list(terms))
-        for name, at in terms.items():
-            block = covariance[np.ix_(at, at)]
-            # A separated term has no Wald test, nor has one with more coefficients than there are clusters.
-            if np.isfinite(block).all():
-                se = np.sqrt(block.diagonal())
-                if np.linalg.matrix_rank(correlation := block / np.outer(se, se)) == len(at):
-                    table.loc[name, "statistic"] = estimates[at] / se @ np.linalg.solve(correlation, estimates[at] / se)
-        return table.assign(p_value=chdtrc(table["df"].to_numpy(float), table["statistic"].to_numpy(float)))
 
     @property
     def _box(self) -> Box:

@@ -1,13 +1,13 @@
 """Predictions and draws from a fitted cumulative-link model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.errors import DataError, SpecError, refuse_past, require_choice
+from most_bridge.errors import DataError, SpecError, refuse_past, require_choice, require_share
 from most_bridge.formula import Factor, Frame
 from most_bridge.likelihood.ordinal.links import CumulativeLink
 from most_bridge.likelihood.ordinal.quadrature import nodes_for, normal_rule
@@ -16,8 +16,9 @@ from most_bridge.seeds import generator_from
 from most_bridge.structures.loading import Loading
 
 KINDS = ("probability", "exceedance", "mean", "quantile", "linear")
+EFFECTS = ("average", "zero", "subject")
 MOST_CELLS = 200_000_000
-PIECE = 200_000
+PIECE = 60_000
 
 
 class Prediction:
@@ -33,6 +34,8 @@ class Prediction:
     split: Any
     ranef: Any
     require_convergence: Any
+    optimum: Any
+    _rows: Any
     _by_row: Any
     _signed_sd: Any
     _subject_name: Any
@@ -67,23 +70,48 @@ class Prediction:
         `effect` says what to do with a random effect: "average" over it, set it to "zero", or use the "subject" mode.
         """
         require_choice("kind", kind, KINDS)
-        require_choice("effect", effect, ("average", "zero", "subject"))
-        if not (isinstance(q, float) and 0 < q < 1):
-            raise SpecError(f"q must be between 0 and 1, such as 0.5, not {q!r}.")
+        require_choice("effect", effect, EFFECTS)
+        require_share("q", q, 0.5)
         self.require_convergence()
         frame = self._used if new is None else Frame(new, self.frame.functions)
         linear, partial = self._linear(frame)
-        weight = np.zeros(len(frame))
-        if self.loading is not None and effect != "zero":
-            weight = (self.loading if new is None else self._loading_on(frame)).weights(self.split()[3])
-            if effect == "subject":
-                linear, weight = linear + weight * self._modes(frame), np.zeros(len(frame))
+        shift, weight = self._effect(frame, effect, fitted=new is None)
+        linear += shift
         values = linear if kind == "linear" else self._summarise(kind, q, linear, weight, partial, frame.index)
         order = np.argsort(self.rows, kind="stable") if new is None else slice(None)
         index = self.frame.index[self.rows[order]] if new is None else frame.index
         if values.ndim == 1:
             return pd.Series(values[order], index=index, name=kind)
-        return pd.DataFrame(values[order], index=index, columns=pd.Index(self.outcome.values, name=self.outcome.name))
+        columns = pd.Index(self.outcome.values, name=self.outcome.name)
+        return pd.DataFrame(values[order], index=index, columns=columns, copy=False)
+
+    def residuals(self, type: str = "probability", effect: str = "average") -> pd.Series:
+        """Li and Shepherd's P(Y < y) - P(Y > y), as in rms; or with "response", the outcome less its mean.
+
+        `effect` is as in `predict`.
+        """
+        require_choice("type", type, ("probability", "response"))
+        require_choice("effect", effect, EFFECTS)
+        if type == "response":
+            mean = self.predict(kind="mean", effect=effect).to_numpy()
+            return self._by_row(self.outcome.values[self.endog], "residual") - mean
+        self.require_convergence()
+        shift, weight = self._effect(self._used, effect, fitted=True)
+        ends = np.column_stack(self._rows.arguments(self.optimum.x)[:2]) + shift[:, None]
+        above = _averaged(self._link_of_rows(effect).cdf, ends, weight, _rule(weight))
+        return self._by_row(1 - above[:, 0] - above[:, 1], "residual")
+
+    def _link_of_rows(self, effect: str) -> Any:
+        """The distribution of the noise in the rows used."""
+        return self.link
+
+    def _effect(self, frame: Frame, effect: str, fitted: bool) -> tuple[Array, Array]:
+        """What the random effect adds to each row, and the weight of the part that is to be averaged over."""
+        none = np.zeros(len(frame))
+        if self.loading is None or effect == "zero":
+            return none, none
+        weight = (self.loading if fitted else self._loading_on(frame)).weights(self.split()[3])
+        return (weight * self._modes(frame), none) if effect == "subject" else (none, weight)
 
     def _modes(self, frame: Frame) -> Array:
         assert self.subjects is not None
@@ -100,7 +128,7 @@ class Prediction:
         values = self.outcome.values
         if kind in ("probability", "exceedance"):
             refuse_past(MOST_CELLS, len(linear) * len(values), "Rows times levels", 'Use fewer rows, or kind="mean".')
-            table = np.empty((len(linear), len(values)))
+            table = np.empty((len(linear), len(values)), order="F" if len(values) <= 100 else "C")
             for at, piece in self._distributions(kind, linear, weight, partial, labels):
                 table[at] = piece
             return table
@@ -120,20 +148,23 @@ class Prediction:
         self, kind: str, linear: Array, weight: Array, partial: Array, labels: Any
     ) -> Iterator[tuple[slice, Array]]:
         intercepts, _, gamma, _ = self.split()
-        scale = float(np.nanmax(np.abs(weight), initial=0))
-        nodes, shares = normal_rule(nodes_for(scale)) if scale else (np.zeros(1), np.ones(1))
-        step = max(1, PIECE // len(intercepts))
+        rule, step = _rule(weight), max(1, PIECE // len(intercepts))
         for start in range(0, len(linear), step):
             at = slice(start, start + step)
-            cuts = self.predictors.cuts(intercepts, gamma, partial[at], labels[at]) + linear[at, None]
-            cuts = np.pad(cuts, ((0, 0), (1, 1)), constant_values=(np.inf, -np.inf))
-            total = np.zeros((len(cuts), cuts.shape[1] - 1))
-            for node, share in zip(nodes, shares):
-                z = cuts + node * weight[at, None]
-                piece = self.link.cdf(z[:, :-1]) if kind == "exceedance" else self.link.probability(z[:, :-1], z[:, 1:])
-                total += share * piece
-            total[np.isnan(cuts[:, 1] + weight[at])] = np.nan
-            yield at, total
+            # Stored level by level, or row by row, whichever gives the longer loops.
+            order: Any = "F" if len(intercepts) < 100 else "C"
+            cuts = np.add(
+                self.predictors.cuts(intercepts, gamma, partial[at], labels[at]), linear[at, None], order=order
+            )
+            above = np.empty((len(cuts), len(intercepts) + 1), order=order)
+            above[:, 0], above[:, 1:] = 1, _averaged(self.link.cdf, cuts, weight[at], rule)
+            if kind == "probability":
+                # Each difference is taken in the nearer tail.
+                below = _averaged(self.link.survival, cuts, weight[at], rule)
+                middle = np.where(above[:, 2:] > 0.5, np.diff(below, axis=1), -np.diff(above[:, 1:], axis=1))
+                above[:, 0], above[:, 1:-1] = below[:, 0], middle
+            above[np.isnan(cuts[:, 0] + weight[at])] = np.nan
+            yield at, above
 
     def simulate(self, seed: Any = None) -> pd.DataFrame:
         """The rows used, with an outcome drawn from the fit, and new random effects if it has them."""
@@ -153,3 +184,20 @@ class Prediction:
         values = self.outcome.values
         drawn = values[codes] if values.dtype.kind in "biuf" else pd.Categorical.from_codes(codes, values, ordered=True)
         return frame.to_pandas().assign(**{self.outcome.name: drawn})
+
+
+def _rule(weight: Array) -> tuple[Array, Array] | None:
+    scale = float(np.nanmax(np.abs(weight), initial=0))
+    return normal_rule(nodes_for(scale)) if scale else None
+
+
+def _averaged(
+    function: Callable[[Array], Array], cuts: Array, weight: Array, rule: tuple[Array, Array] | None
+) -> Array:
+    """The mean of `function(cuts + weight u)` over a standard normal u, for a line of cuts in each row."""
+    if rule is None:
+        return function(cuts)
+    total = np.zeros_like(cuts)
+    for node, share in zip(*rule):
+        total += share * function(cuts + node * weight[:, None])
+    return total
