@@ -45,6 +45,15 @@ class Table:
             raise DataError(f"The table has more than one column named {name!r}. Rename or drop the others.")
         return to_column(name, self._data[self.names[name]])
 
+    def read_floats(self, names: list[str]) -> dict[str, np.ndarray]:
+        """Those of these columns that pandas holds as plain floats: it hands over many in the time of a few."""
+        if not isinstance(self._data, pd.DataFrame) or len(self.names) < len(self._keys):
+            return {}
+        wanted, plain = set(names), np.dtype(float)
+        kinds = zip(self.names, self._data.dtypes)
+        found = {name: at for at, (name, kind) in enumerate(kinds) if kind is plain and name in wanted}
+        return dict(zip(found, np.array(self._data.take(list(found.values()), axis=1).to_numpy().T, order="C")))
+
 
 def _library(value: Any) -> str:
     return type(value).__module__.partition(".")[0]

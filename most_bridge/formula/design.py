@@ -111,6 +111,16 @@ class Design:
             values[at] = value
         return self._build(values, frame)
 
+    def grouping_of(self, term: int, frame: Frame) -> np.ndarray | None:
+        """If the term, counted from 1, and any intercept give each level of one factor its own mean: its codes."""
+        at, *more = self._members[term - 1]
+        if more or at not in self._factors:
+            return None
+        if (self.assign == term).sum() + self.intercept != len(self._factors[at].values):
+            return None
+        value = Evaluator(frame, self._learned, self._functions).by_row(self._variables[at])
+        return conform(value, self._factors[at], self._variables[at]).codes
+
     def offset(self, frame: Frame) -> np.ndarray | None:
         """The sum of the formula's offsets, NaN in a row with an empty cell, or None if it has none."""
         if not self._offsets:

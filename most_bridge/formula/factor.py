@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -29,6 +30,16 @@ def collation_key(text: str) -> tuple[str, str, int, str]:
             "~" + c if c > "~" and not c.isalnum() else c for c in accented if not unicodedata.combining(c)
         )
     return letters.translate(_COLLATE), accented, len(accented) - len(text), text.swapcase()
+
+
+def collated(texts: Sequence[str]) -> list[str]:
+    """Sorted by `collation_key`. Plain text, such as many subjects' ids, is converted in one piece."""
+    joined = "\x7f".join(texts)
+    if joined.isascii() and len(letters := joined.lower().translate(_COLLATE).split("\x7f")) == len(texts):
+        by_letters = dict(zip(letters, texts))
+        if len(by_letters) == len(texts):
+            return [by_letters[key] for key in sorted(letters)]
+    return sorted(texts, key=collation_key)
 
 
 def label(value: Any) -> str:
@@ -78,7 +89,7 @@ class Factor:
     @classmethod
     def from_text(cls, codes: np.ndarray, texts: Sequence[str]) -> "Factor":
         """Sort the levels; `texts` may repeat, and blank ones are missing."""
-        levels = sorted({text for text in texts if text.strip()}, key=collation_key)
+        levels = collated(list(set(filter(str.strip, texts))))
         return cls(_positions(texts, levels)[codes], levels, kind="text")
 
     @classmethod
@@ -163,8 +174,8 @@ def _other_label(number: float) -> str:
 
 
 def _positions(labels: Sequence[str], levels: Sequence[str]) -> np.ndarray:
-    position = {level: at for at, level in enumerate(levels)}
-    return np.array([*(position.get(text, -1) for text in labels), -1], dtype=np.intp)
+    position = dict(zip(levels, range(len(levels))))
+    return np.array([*map(position.get, labels, repeat(-1)), -1], dtype=np.intp)
 
 
 def list_levels(levels: Sequence[str], most: int = 8) -> str:

@@ -16,6 +16,8 @@ from most_bridge.formula.formula import Formula
 from most_bridge.formula.text_checks import check_spelling
 from most_bridge.formula.values import Basis, as_factor, as_numbers
 
+FEW_COLUMNS = 15
+
 
 class Frame:
     """A private snapshot of a pandas, polars or Arrow table or a dict. Columns are converted on first use.
@@ -139,7 +141,11 @@ class Frame:
 
     def complete(self, names: Iterable[str]) -> np.ndarray:
         """Which rows have no empty cell in these columns."""
-        missing = np.zeros(self._length, dtype=bool)
+        missing, names = np.zeros(self._length, dtype=bool), list(names)
+        unread = [name for name in names if name not in self._columns]
+        if len(unread) > FEW_COLUMNS and self._table is not None:
+            for name, column in self._table.read_floats(unread).items():
+                self._columns[name] = column if self._rows is None else column.take(self._rows)
         for name in names:
             missing |= is_missing(self.stored(name))
         return ~missing

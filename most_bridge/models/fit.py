@@ -3,13 +3,14 @@
 import html
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array, Indices, Mask
-from most_bridge.errors import ConvergenceError, SpecError, require_choice
+from most_bridge.errors import ConvergenceError, SpecError, require_choice, require_share
 from most_bridge.formula import Formula, Frame, Name
 from most_bridge.inference.optimise import Optimum
 from most_bridge.inference.surface import Uncertainty
@@ -17,6 +18,7 @@ from most_bridge.models.spec import Spec
 from most_bridge.structures.parameters import IDENTITY, Link
 
 Key = tuple[str, str]
+_LIMITS = pd.Index(["lower", "estimate", "upper"])
 
 
 @dataclass(frozen=True)
@@ -138,11 +140,13 @@ class Fit:
 
     @cached_property
     def _index(self) -> pd.MultiIndex:
-        keys = [("fixed", name) for name in self.params.index] + self._others.keys
-        components, names = (pd.factorize(np.array([key[part] for key in keys], dtype=object)) for part in (0, 1))
+        others, fixed = self._others.keys, self.params.index.tolist()
+        parts = ["fixed"] * len(fixed) + [key[0] for key in others], fixed + [key[1] for key in others]
+        # Coded by hand: pandas takes as long over a few names as a small fit does.
+        levels = [dict(zip(dict.fromkeys(part), count())) for part in parts]
         return pd.MultiIndex(
-            levels=[components[1], names[1]],
-            codes=[components[0], names[0]],
+            levels=[pd.Index(list(level), dtype=object) for level in levels],
+            codes=[np.array([level[each] for each in part], dtype=np.intp) for level, part in zip(levels, parts)],
             names=["component", "name"],
             verify_integrity=False,
         )
@@ -236,7 +240,7 @@ class Fit:
                 found = None if key in skipped and key[0] != "loading" else self._profile(key, normal)
                 if found is not None:
                     limits[position, [0, 2]] = found
-        table = pd.DataFrame(limits, index=self._index, columns=["lower", "estimate", "upper"])
+        table = pd.DataFrame(limits, index=self._index, columns=_LIMITS.copy(), copy=False)
         return table if components is None else table[wanted]
 
     def _rows_of(self, components: Any) -> Mask:
@@ -323,8 +327,7 @@ class Fit:
 
 
 def check_level(level: float) -> None:
-    if not (isinstance(level, float | np.floating) and 0 < level < 1):
-        raise SpecError(f"level must be between 0 and 1, such as 0.95, not {level!r:.60}.")
+    require_share("level", level)
 
 
 def dropped_note(dropped: int, reason: str = "with an empty cell") -> list[str]:

@@ -8,6 +8,7 @@ import pytest
 
 from most_bridge.errors import DataError
 from most_bridge.formula import Design, Formula, Frame, parse_expression
+from most_bridge.formula.factor import collated, collation_key
 
 CELLS = {
     "x": [1.5, None, 3.0, 4.0, 0.5],
@@ -153,3 +154,18 @@ def test_strata_are_checked_for_spelling():
 def test_bad_tables(data, message):
     with pytest.raises(DataError, match=message):
         Design.fit("~ x", Frame(data))
+
+
+def test_plain_levels_sort_as_any_others_do():
+    random = np.random.default_rng(3)
+    for alphabet in ("ab_-1 ~.", "aAb\t\x00_", "a\x7fb-", "aéE_"):
+        texts = list({"".join(random.choice(list(alphabet), random.integers(1, 4))) for _ in range(60)})
+        assert collated(texts) == sorted(texts, key=collation_key)
+
+
+def test_many_columns_are_read_as_few_are():
+    table = pd.DataFrame(np.random.default_rng(3).normal(size=(6, 30))).add_prefix("x")
+    table = table.assign(x3=range(6), x4=list("abcabc"), x5=table.x5.astype("Float64"), x6=table.x6.mask(table.x0 > 0))
+    together, apart = (Frame(table).take([4, 1, 2, 0]) for _ in range(2))
+    np.testing.assert_array_equal(together.complete(table.columns), table.x6.notna().iloc[[4, 1, 2, 0]])
+    pd.testing.assert_frame_equal(together.to_pandas(), apart.to_pandas())
