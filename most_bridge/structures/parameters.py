@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from most_bridge.errors import require, require_number
+
 
 @dataclass(frozen=True)
 class Link:
@@ -57,6 +59,7 @@ class Parameter:
     bounds = (-np.inf, np.inf)
 
     def __init__(self, name: str) -> None:
+        require(isinstance(name, str), "name", name, "text")
         self.name = name
 
     def from_working(self, x: Any) -> Any:
@@ -104,4 +107,7 @@ class Between(Parameter):
 
     def __init__(self, name: str, lower: float = -1.0, upper: float = 1.0) -> None:
         super().__init__(name)
+        require_number("lower", lower)
+        require_number("upper", upper)
+        require(lower < upper, "upper", upper, f"above {lower}")
         self.link = Link(lower, upper)

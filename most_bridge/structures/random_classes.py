@@ -188,7 +188,8 @@ class pdBlocked(RandomStructure):
 
     def __init__(self, value: Sequence[Any], pdClass: str | Sequence[str] = "pdSymm") -> None:
         if not isinstance(value, list | tuple) or not value:
-            raise SpecError('pdBlocked takes a list of blocks, such as [pdIdent("~ 1"), pdIdent("~ variety - 1")].')
+            example = '[pdIdent("~ 1"), pdIdent("~ variety - 1")]'
+            raise SpecError(f"pdBlocked takes a list of blocks, such as {example}, not {value!r:.60}.")
         classes = {kind.__name__: kind for kind in (pdSymm, pdLogChol, pdNatural, pdDiag, pdIdent, pdCompSymm)}
         names: list[Any] = [pdClass] * len(value) if not isinstance(pdClass, list | tuple) else list(pdClass)
         if len(names) != len(value) or not all(isinstance(name, str) and name in classes for name in names):

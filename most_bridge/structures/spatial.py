@@ -42,7 +42,7 @@ class SpatialCorrelation(Correlation):
     ) -> None:
         if not isinstance(nugget, bool | np.bool_):
             raise SpecError(f"nugget must be True or False, not {nugget!r}. Give its start in value=(range, nugget).")
-        require_choice("metric", metric or "euclidean", tuple(METRICS))
+        require_choice("metric", "euclidean" if metric is None else metric, tuple(METRICS))
         super().__init__(value, form, fixed, nugget=nugget, metric=None if metric == "euclidean" else metric)
 
     def shape(self, scaled: Array) -> Array:
