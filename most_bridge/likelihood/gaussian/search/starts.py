@@ -6,6 +6,7 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.likelihood.gaussian.objective import LinearObjective
+from most_bridge.likelihood.gaussian.regression import Regression
 from most_bridge.likelihood.gaussian.search.moments import moment_covariance
 from most_bridge.structures.correlation import Hint
 from most_bridge.structures.variance import BoundVariance
@@ -14,23 +15,35 @@ SCATTERED = 8
 SMALL_STUDY = 150
 
 
-def residual_hint(residuals: Array, starts: Indices) -> Hint:
-    ends = np.append(starts[1:], len(residuals)) - 1
-    longer = ends > starts
-    if not longer.any():
+def residual_hint(regression: Regression, starts: Indices) -> Hint:
+    """`far` is the floor to which correlations would decay, judging by neighbours and by each series' two ends."""
+    residuals = regression.standard[-1]
+    ends = np.append(starts[1:], len(residuals))
+    sizes = ends - starts
+    if sizes.max() < 2:
         return Hint()
-    first, last = residuals[starts[longer]], residuals[ends[longer]]
-    products = residuals[1:] @ residuals[:-1] - residuals[starts[1:]] @ residuals[ends[:-1]]
-    squares = residuals @ residuals - (residuals[starts] @ residuals[starts] + residuals[ends] @ residuals[ends]) / 2
-    near = float(products / (squares + 1e-300))
-    return Hint(near, float(2 * (first @ last) / (first @ first + last @ last + 1e-300)), residuals)
+    first, last = residuals[starts], residuals[ends - 1]
+    products = residuals[1:] @ residuals[:-1] - first[1:] @ last[:-1]
+    near = float(products / (len(residuals) - (first @ first + last @ last) / 2 + 1e-300))
+    # A long series has a third of its rows at each end.
+    totals, counts = np.append(0.0, residuals.cumsum()), (sizes + 1) // 3
+    across = (totals[starts + counts] - totals[starts]) @ (totals[ends] - totals[ends - counts])
+    far, lag = float(across / (counts @ counts)), float((sizes - counts) @ counts**2 / (counts @ counts))
+    # Residuals keep only a share of the errors' correlation.
+    kept = 1 - regression.size / regression.rows
+    near, far = (min(each / kept, (1 + each) / 2) for each in (near, min(far, near)))
+    floor = far
+    for _ in range(3 * (lag > 1.5 and 0 < far < near < 1)):
+        serial = ((near - floor) / (1 - floor)) ** lag
+        floor = max((far - serial) / (1 - serial), far / 2)
+    return Hint(near, floor, residuals)
 
 
 def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance], starts: Indices) -> Iterator[Array]:
     """The likeliest start, then others that differ from it in one structure each."""
     regression, correlation = objective.likelihood.regression, objective.correlation
     residuals = regression.standard[-1]
-    hint, x, share = residual_hint(residuals, starts), np.zeros(objective.size), 0.0
+    hint, x, share = residual_hint(regression, starts), np.zeros(objective.size), 0.0
     if objective.random:
         share = min(hint.far, hint.near) if correlation is not None else (hint.near + max(hint.far, hint.near / 2)) / 2
         share = min(max(share, 0.2), 0.999)
@@ -68,7 +81,7 @@ def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance
         yield with_effects(x, 3 * ratio + 1, 3 * ratio + 1)
         if correlation is not None and len(candidates[0]):
             # Serial correlation may do the random effects' work.
-            x[objective.correlation_span] = correlation.starts(residual_hint(residuals, starts))[correlation.has_start]
+            x[objective.correlation_span] = correlation.starts(residual_hint(regression, starts))[correlation.has_start]
         yield with_effects(x, 0.1, 0.1)
 
 
