@@ -6,9 +6,10 @@ decrement of 1e-9 puts every estimate within 3e-5 standard errors of the optimum
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dsyevd
+from scipy.linalg.lapack import dposv, dsyevd
 
 from most_bridge.arrays import Array, Mask
 
@@ -21,8 +22,23 @@ TOLERANCE = 1e-9
 # Where rounding hides any further descent, this decrement (0.001 standard errors) is still accepted.
 NOISE_TOLERANCE = 1e-6
 MAX_STEP = 2.0
+# A Hessian still stands for a point this near to where it was measured.
+NEGLIGIBLE_STEP = 2e-5
 # Above this many parameters a difference Hessian costs more than the iterations that it saves.
 MANY_PARAMETERS = 15
+
+
+class Detailed(tuple[float, Array]):
+    """A value and its gradient, with what else the objective found on the way. The optimum keeps that `detail`, and
+    the differences that give its Hessian give the derivatives of the array `detail.profiled` too."""
+
+    detail: Any
+
+
+def detailed(value: float, gradient: Array, detail: Any) -> Detailed:
+    found = Detailed((value, gradient))
+    found.detail = detail
+    return found
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,8 @@ class Optimum:
     evaluations: int
     message: str = ""
     measured: bool = False  # `curvature` is a difference Hessian at `x` itself
+    detail: Any = None  # these two hold only if `measured`
+    slopes: Array | None = None  # (parameters, entries of `detail.profiled`)
 
 
 @dataclass(frozen=True)
@@ -78,6 +96,7 @@ def minimise(
     *,
     curvature: Array | None = None,
     newton: NewtonStep | None = None,
+    estimate: Callable[[Array, Array], Array] | None = None,
     tolerance: float = TOLERANCE,
     confirm: bool = True,
     max_iterations: int = 1000,
@@ -86,9 +105,10 @@ def minimise(
 
     `curvature` is a warm start for the Hessian. `newton` replaces the quasi-Newton model by the caller's own steps,
     for Hessians that are exact or too large to be dense. `confirm=False` skips the final Hessian, which is what tells
-    a minimum from a saddle: use it only for scans whose best point is then polished.
+    a minimum from a saddle: use it only for scans whose best point is then polished. `estimate`, given a point and its
+    gradient, returns a cheaper Hessian to stand in for differences.
     """
-    search = _Search(objective, start, box or Box.unbounded(len(start)))
+    search = _Search(objective, start, box or Box.unbounded(len(start)), estimate)
     with np.errstate(all="ignore"):
         if not np.isfinite(search.value):
             return search.result(False, "the likelihood is not finite at the starting values")
@@ -133,25 +153,32 @@ def _noise(value: float) -> float:
 
 
 class _Search:
-    def __init__(self, objective: Objective, start: Array, box: Box) -> None:
-        self.objective, self.box = objective, box
+    def __init__(self, objective: Objective, start: Array, box: Box, estimate: Callable[..., Array] | None) -> None:
+        self.objective, self.box, self.estimate = objective, box, estimate
         self.evaluations = 0
         self.measured_at: Array | None = None
         self.curvature: Array | None = None
-        self.x = box.clip(np.asarray(start, dtype=float))
+        self.slopes: Array | None = None
+        self.last_detail: Any = None
+        x = box.clip(np.asarray(start, dtype=float))
         with np.errstate(all="ignore"):
-            self.value, self.gradient = self.evaluate(self.x)
+            self.move(x, *self.evaluate(x))
+
+    def move(self, x: Array, value: float, gradient: Array) -> None:
+        """To the point last evaluated."""
+        self.x, self.value, self.gradient, self.detail = x, value, gradient, self.last_detail
 
     def evaluate(self, x: Array) -> tuple[float, Array]:
         self.evaluations += 1
-        value, gradient = self.objective(x)
+        value, gradient = found = self.objective(x)
+        self.last_detail = getattr(found, "detail", None)
         return (value if np.isfinite(value + gradient.sum()) else np.inf), gradient
 
     def result(self, converged: bool, message: str = "") -> Optimum:
-        measured = self.measured_at is self.x
-        return Optimum(
-            self.x, self.value, self.gradient, self.curvature, converged, self.evaluations, message, measured
-        )
+        found = self.x, self.value, self.gradient, self.curvature, converged, self.evaluations, message
+        if self.measured_at is None or np.abs(self.x - self.measured_at).max() > NEGLIGIBLE_STEP:
+            return Optimum(*found)
+        return Optimum(*found, True, self.detail, self.slopes)
 
     def run_newton(self, newton: NewtonStep, tolerance: float, max_iterations: int) -> Optimum:
         for _ in range(max_iterations):
@@ -201,15 +228,18 @@ class _Search:
                 if updates > 5 and decrement < NOISE_TOLERANCE:
                     return self.result(True)
                 continue
-            exact, updates = False, updates + 1
+            exact, updates, self.measured_at = False, updates + 1, None
             if not self.update(step, self.gradient - gradient) or updates > 2 * size + 8:
                 self.curvature, exact, updates = self.measure(), True, 0
         return self.result(False, f"the limit of {max_iterations} iterations was reached")
 
     def measure(self) -> Array:
         """Forward differences of the gradient."""
+        if self.estimate is not None:
+            return self.estimate(self.x, self.gradient)
         hessian, self.measured_at = np.eye(len(self.x)), self.x
         movable = self.box.lower < self.box.upper
+        self.slopes = None if self.detail is None else np.zeros((len(self.x), len(self.detail.profiled)))
         for index in np.flatnonzero(movable):
             size = 1e-6 * max(1.0, abs(self.x[index]))
             for step in (size, -size):
@@ -220,6 +250,8 @@ class _Search:
                 value, gradient = self.evaluate(x)
                 if value < np.inf:
                     hessian[index] = np.where(movable, gradient - self.gradient, 0) / step
+                    if self.slopes is not None:
+                        self.slopes[index] = (self.last_detail.profiled - self.detail.profiled) / step
                     break
         return (hessian + hessian.T) / 2
 
@@ -241,9 +273,15 @@ class _Search:
 
     def model_step(self, free: Mask) -> Array:
         """Newton's step, downhill even where the curvature is negative, and limited along each principal axis."""
+        direction = np.zeros(len(self.x))
+        if self.curvature is not None and np.count_nonzero(free) > MANY_PARAMETERS:
+            # A short step on positive curvature needs no axes, which cost twenty times as much.
+            root, step, failed = dposv(self.curvature.compress(free, 0).compress(free, 1), -self.gradient[free])
+            if not failed and root.diagonal().min() > 1e-3 and step @ step < MAX_STEP**2:
+                direction[free] = step
+                return direction
         values, vectors = self.spectrum(free)
         along = (self.gradient[free] @ vectors) / np.maximum(np.abs(values), 1e-9)
-        direction = np.zeros(len(self.x))
         direction[free] = -vectors @ np.maximum(np.minimum(along, MAX_STEP), -MAX_STEP)
         return direction
 
@@ -270,7 +308,7 @@ class _Search:
                 # Only a full step may hide in the noise; a shortened one would wander.
                 if length < 1e-3 and value >= self.value:
                     return False
-                self.x, self.value, self.gradient = x, value, gradient
+                self.move(x, value, gradient)
                 return True
             parabola = -slope * length / (2 * (value - self.value - slope * length))
             length *= min(max(parabola, 0.1), 0.5) if value < np.inf else 0.3
@@ -305,6 +343,6 @@ class _Search:
             x = self.box.clip(x)
             value, gradient = self.evaluate(x)
             if value < self.value - TOLERANCE - _noise(value):
-                self.x, self.value, self.gradient = x, value, gradient
+                self.move(x, value, gradient)
                 return True
         return False

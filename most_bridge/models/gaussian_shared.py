@@ -8,10 +8,11 @@ import pandas as pd
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import require_choice
-from most_bridge.formula import Factor, Frame
+from most_bridge.formula import Design, Factor, Frame
 from most_bridge.inference.optimise import Box, Objective, Optimum
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface
+from most_bridge.likelihood.gaussian.absorb import FEWEST_LEVELS, NestingFactor
 from most_bridge.likelihood.gaussian.regression import Regression
 from most_bridge.structures.parameters import IDENTITY
 
@@ -24,24 +25,37 @@ def residual_type(name: Any) -> str:
     return _RESIDUAL_SPELLINGS.get(name, name)
 
 
-def hessian_with_sigma(optimum: Optimum, objective: Objective, x: Array) -> Array | None:
-    """The Hessian at `x`, which is the optimum followed by log sigma, from the optimiser's own with sigma profiled out.
+def hessian_with_sigma(optimum: Optimum, rows: int) -> Array | None:
+    """The Hessian in the parameters and then log sigma, from the optimiser's own with sigma profiled out.
 
-    That costs one evaluation. None where the optimiser's forward differences are not accurate enough.
+    `rows` are those that the likelihood counts. None where the optimiser's forward differences are not accurate enough.
     """
     profiled = optimum.curvature
-    if profiled is None or not optimum.measured or len(x) == len(optimum.x) or not (profiled.diagonal() > 1).all():
+    if profiled is None or optimum.slopes is None or not optimum.measured or not (profiled.diagonal() > 1).all():
         return None
     scale = profiled.diagonal() ** -0.5
     if np.linalg.eigvalsh(profiled * scale * scale[:, None])[0] < 0.01:
         return None
-    stepped = x.copy()
-    stepped[-1] += 0.5
-    # The gradient is linear in 1 / sigma^2, so a step of any size gives the derivative exactly.
-    column = (objective(stepped)[1] - np.append(optimum.gradient, 0.0)) * (2 / -np.expm1(-1.0))
-    hessian = np.outer(column, column / column[-1])
+    # The curvature in log sigma is 2 `rows` everywhere along its profile.
+    across = np.append(-optimum.slopes[:, -1], 1.0)
+    hessian = np.outer(across, 2 * rows * across)
     hessian[:-1, :-1] += profiled
     return hessian
+
+
+def nesting_factor(
+    design: Design, frame: Frame, exog: Array, outcome: Array, regression: Regression, starts: Indices, outer: Indices
+) -> NestingFactor | None:
+    """The factor worth absorbing, if any. `outer` gives each row's outermost group, and `starts` each block's row."""
+    if regression.size < FEWEST_LEVELS or len(starts) < FEWEST_LEVELS:
+        return None
+    widths = np.bincount(design.assign)
+    for term in np.flatnonzero(widths >= FEWEST_LEVELS - 1)[np.argsort(-widths[widths >= FEWEST_LEVELS - 1])]:
+        codes = design.grouping_of(term, frame)
+        if codes is not None and not ((codes[1:] != codes[:-1]) & (outer[1:] == outer[:-1])).any():
+            others = exog[:, (design.assign != term) & (design.assign > 0)]
+            return NestingFactor(regression, others, outcome, codes, starts)
+    return None
 
 
 class HeldCoefficient:

@@ -41,32 +41,47 @@ class _Level:
     scaled: Array  # F' Z' W
     inverse: Array  # the inverse Cholesky factor of I + F' Z' Z F
     reduced: Array  # inverse times scaled
+    flat: bool  # its effects are coefficients: F is 1, and the I above is left out
 
 
 class Elimination:
     """`gram` is what remains of the design's and response's cross-products: `[X y]' V^-1 [X y]`."""
 
-    def __init__(self, cross: Array, gram: Array, factors: list[Array], nestings: list[Nesting | None], weights: Array):
-        """`weights` apply to a level whose groups are the blocks, which is what a nesting of None means."""
-        self.nestings, self.weights, self.fixed = nestings, weights, len(gram)
+    def __init__(
+        self,
+        cross: Array,
+        gram: Array,
+        factors: list[Array],
+        nestings: list[Nesting | None],
+        weights: Array,
+        restricted: bool = True,
+    ) -> None:
+        """`weights` apply to a level whose groups are the blocks, which is what a nesting of None means.
+
+        A last level without a factor has a fixed intercept for each group. Its determinant counts only if `restricted`.
+        """
+        self.nestings, self.weights, self.fixed, self.restricted = nestings, weights, len(gram), restricted
         self.levels: list[_Level] = []
         self._standardised: list[Array] = []
         self.log_determinant, squares = 0.0, gram.diagonal()
-        for factor, nesting in zip(factors, nestings):
+        for index, nesting in enumerate(nestings):
+            flat = index == len(factors)
+            factor = np.ones((1, 1)) if flat else factors[index]
             if nesting is not None:
                 cross = nesting.total(cross)
             size = len(factor)
             own = cross[:size]
             scaled = (factor.T @ own.reshape(size, -1)).reshape(own.shape)
-            inverse = inverse_cholesky(factor.T @ scaled[:, :size] + np.eye(size)[:, :, None])
+            inverse = inverse_cholesky(factor.T @ scaled[:, :size] + (0.0 if flat else np.eye(size)[:, :, None]))
             reduced = product(inverse, scaled)
-            logs = log_determinants(inverse)
-            self.log_determinant += logs @ weights if nesting is None else logs.sum()
+            if restricted or not flat:
+                logs = log_determinants(inverse)
+                self.log_determinant += logs @ weights if nesting is None else logs.sum()
             fixed = transposed(reduced[:, -self.fixed :])
             gram = gram - summed_product(fixed, fixed)
             if len(cross) > size:
                 cross = cross[size:, size:] - product(transposed(reduced[:, size : len(cross)]), reduced[:, size:])
-            self.levels.append(_Level(factor, own, scaled, inverse, reduced))
+            self.levels.append(_Level(factor, own, scaled, inverse, reduced, flat))
         self.gram, self.cancelled = gram, bool((gram.diagonal() < CANCELLED * squares).any())
 
     def backward(self, mix: Array, by_factors: bool = True) -> tuple[list[Array], Array]:
@@ -81,14 +96,15 @@ class Elimination:
         self._standardised = []
         for level, nesting in zip(reversed(self.levels), reversed(self.nestings)):
             size = len(level.factor)
-            cross = self._mixed(level.cross[:, size:], mix, outer) if by_factors else None
+            cross = self._mixed(level.cross[:, size:], mix, outer) if by_factors and not level.flat else None
             if cross is not None and mix.shape[1] > 4 * size:  # a few effects to mix cost less than many columns
                 reduced = product(level.inverse, (level.factor.T @ cross.reshape(size, -1)).reshape(cross.shape))
             else:
                 reduced = self._mixed(level.reduced[:, size:], mix, outer)
             spherical = product(transposed(level.inverse), reduced)
-            self._standardised.append(transposed(spherical[:, : mix.shape[1]]))
-            root_weights = np.sqrt(self.weights) if nesting is None else 1.0
+            if not level.flat:
+                self._standardised.append(transposed(spherical[:, : mix.shape[1]]))
+            root_weights = np.sqrt(self.weights) if nesting is None else float(self.restricted or not level.flat)
             inverse = transposed(level.inverse) * root_weights
             if cross is not None:
                 gradients.append(self._by_factor(level, cross, spherical, inverse * root_weights))

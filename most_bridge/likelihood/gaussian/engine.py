@@ -7,6 +7,8 @@ the random effects out; one backward pass then gives the derivative in every ing
 All of it is on the standard scale of `Regression`.
 """
 
+import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +18,8 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import refuse_past
-from most_bridge.likelihood.gaussian.batched import inverse_root, mixture, product, transposed
+from most_bridge.likelihood.gaussian.absorb import NestingFactor
+from most_bridge.likelihood.gaussian.batched import by_cell, inverse_root, mixture, product, transposed
 from most_bridge.likelihood.gaussian.compress import compressed, uncompressed
 from most_bridge.likelihood.gaussian.effects import Elimination, Nesting
 from most_bridge.likelihood.gaussian.layout import Layout
@@ -65,13 +68,21 @@ class Evaluation:
         """That of the coefficients, given everything else, over sigma^2."""
         return self.root.T @ self.root
 
+    @cached_property
+    def profiled(self) -> Array:
+        """The coefficients, then log sigma."""
+        return np.append(self.coefficients, math.log(self.variance) / 2)
+
 
 class GaussianLikelihood:
     """Rows are sorted so that each block, the finest unit of correlation or random effects, is consecutive.
 
     `columns` are Z as (variables, rows), innermost level first, and `groups` give each block's group at each level.
-    `keys`, if given, are whatever else the covariance depends on; they allow subjects to be collapsed.
+    `keys`, if given, are whatever else the covariance depends on; they allow subjects to be collapsed. `factor`, if
+    given, is absorbed instead.
     """
+
+    absorbed: "GaussianLikelihood | None" = None
 
     def __init__(
         self,
@@ -83,11 +94,12 @@ class GaussianLikelihood:
         groups: Sequence[Indices] = (),
         restricted: bool = False,
         keys: Sequence[Array] | None = None,
+        factor: NestingFactor | None = None,
     ) -> None:
         self.regression, self.restricted = regression, restricted
         self.random = 0 if columns is None else len(columns)
         is_block = [level[-1] + 1 == len(starts) for level in groups]
-        if keys is not None and is_block in ([], [True]) and len(starts) > 1:
+        if keys is not None and factor is None and is_block in ([], [True]) and len(starts) > 1:
             keys = [*keys, *(() if columns is None else columns)]
             keys += [] if correlation is None else list(correlation.schedule.coordinates.T)
             blocks = compressed(regression.standard, starts, np.array(keys).reshape(len(keys), regression.rows))
@@ -111,10 +123,37 @@ class GaussianLikelihood:
         for batch in self.layout.batches:
             rows = batch.rows if blocks.source is None else blocks.source[batch.rows]
             data = batch.gather(blocks.data)
-            self.data.append(data if columns is None else np.concatenate([batch.gather(columns, rows), data]))
+            data = data if columns is None else np.concatenate([batch.gather(columns, rows), data])
+            self.data.append(by_cell(data) if dense and columns is None else data)
             if solver is not None and correlation is not None:
                 self.solvers.append(solver(correlation, batch, correlation.schedule.coordinates[rows]))
         self.nestings = _nestings(groups, is_block, self.layout.order)
+        if factor is not None:
+            nestings = _nestings([*groups, factor.levels], [*is_block, False], self.layout.order)
+            self.absorbed = self._absorbing(factor.others, nestings)
+
+    def _absorbing(self, others: Regression, nestings: list[Nesting | None]) -> "GaussianLikelihood":
+        """The same likelihood, with the factor as a further, outermost random intercept of infinite variance."""
+        narrow = copy.copy(self)
+        narrow.regression, narrow.nestings, narrow.random = others, nestings, self.random + 1
+        columns = np.concatenate([np.ones((1, others.rows)), others.standard])
+        narrow.data = [
+            np.concatenate([data[: self.random], batch.gather(columns)])
+            for batch, data in zip(self.layout.batches, self.data)
+        ]
+        return narrow
+
+    def at_coefficients(self, coefficients: Array) -> "GaussianLikelihood":
+        """The likelihood of the residuals that these standard coefficients leave, which has no design."""
+        narrow, weights = copy.copy(self), np.append(-coefficients, 1.0)
+        vars(narrow).pop("plain_products", None)
+        narrow.regression = regression = copy.copy(self.regression)
+        regression.size, regression.absorbed = 0, regression.absorbed + regression.size
+        narrow.data = [
+            np.concatenate([data[: self.random], np.tensordot(weights, data[self.random :], 1)[None]])
+            for data in self.data
+        ]
+        return narrow
 
     @property
     def rows(self) -> Indices:
@@ -129,7 +168,11 @@ class GaussianLikelihood:
     def factorisations(self, point: Point) -> list[Factorisation]:
         return [solver.factor(point.correlation, point.repair) for solver in self.solvers]
 
-    def evaluate(self, point: Point) -> Evaluation:
+    def differentiate(self, point: Point) -> Evaluation:
+        """For the value and its derivatives alone. With an absorbed factor, the coefficients are not the design's."""
+        return (self if self.absorbed is None or point.held is not None else self.absorbed).evaluate(point)
+
+    def evaluate(self, point: Point, derivatives: bool = True) -> Evaluation:
         """Raises LinAlgError where the covariance is not positive definite."""
         data, factorisations = self._scaled_data(point), self.factorisations(point)
         plain = not factorisations and point.log_sd is None
@@ -140,7 +183,7 @@ class GaussianLikelihood:
         log_determinant = sum(each.log_determinant for each in factorisations)
         elimination = None
         if self.random:
-            elimination = Elimination(cross, gram, list(point.factors), self.nestings, self.weights)
+            elimination = Elimination(cross, gram, list(point.factors), self.nestings, self.weights, self.restricted)
             log_determinant += elimination.log_determinant
             gram = (
                 self._gram_by_residuals(data, factorisations, elimination)
@@ -150,12 +193,12 @@ class GaussianLikelihood:
 
         result, mix = self._profile(gram, log_determinant, point)
         result.repaired = any(each.repaired for each in factorisations)
-        coefficients = None
+        coefficients, mix = None, mix if derivatives else mix[:, -1:]
         if elimination is not None:
-            gradients, coefficients = elimination.backward(mix, point.loading is None)
+            gradients, coefficients = elimination.backward(mix, derivatives and point.loading is None)
             result.by_factors = [gradient / 2 for gradient in gradients]
             result.effects = coefficients[:, mix.shape[1] - 1] / -mix[-1, -1]
-        if not plain or point.loading is not None:
+        if derivatives and (not plain or point.loading is not None):
             self._differentiate_residuals(result, point, data, factorisations, mix, coefficients)
         return result
 
@@ -214,7 +257,7 @@ class GaussianLikelihood:
             pull = solved[:, 0]
             coefficients, free_root = coefficients - pull @ across, root - half.T @ solved[:, 1:]
             squares += miss @ pull
-        count = regression.rows - regression.size * self.restricted
+        count = regression.rows - (regression.size + regression.absorbed) * self.restricted
         variance = squares / count if point.log_sigma is None else np.exp(2 * point.log_sigma)
         deviance = log_determinant + count * np.log(2 * np.pi * variance * regression.scale**2) + squares / variance
         if self.restricted:
@@ -242,14 +285,15 @@ class GaussianLikelihood:
                 own = coefficients[:, :, batch.blocks]
                 mixed, from_fixed = product(transposed(own), each[: self.random]), mixed
                 mixed[: len(from_fixed)] += from_fixed
-            solved = mixed
             if factorisations:
-                gradient, solved = factorisations[index].pullback(mixed)
-                result.by_correlation = result.by_correlation + gradient / 2
+                result.by_correlation = result.by_correlation + factorisations[index].pullback(mixed) / 2
+            if point.log_sd is None and point.loading is None:
+                continue
+            solved = factorisations[index].solve(mixed) if factorisations else mixed
             if point.log_sd is not None:
                 by_log_sd.append(-np.einsum("knb,knb->nb", mixed, solved).ravel())
             if point.loading is not None:
-                by_loading.append(product(own, solved).ravel())
+                by_loading.append(product(own[:1], solved).ravel())
         if by_log_sd:
             result.by_log_sd = np.concatenate(by_log_sd)
         if by_loading:

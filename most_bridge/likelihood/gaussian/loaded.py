@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from most_bridge.arrays import Array
-from most_bridge.inference.optimise import Box
+from most_bridge.inference.optimise import Box, detailed
 from most_bridge.likelihood.gaussian.engine import Evaluation, GaussianLikelihood, Point
 from most_bridge.structures.loading import Loading, TiedLoading
 
@@ -70,13 +70,13 @@ class LoadedObjective:
         return point, jacobian
 
     def evaluate(self, x: Array) -> Evaluation:
-        return self.likelihood.evaluate(self._point(x)[0])
+        return self.likelihood.evaluate(self._point(x)[0], derivatives=False)
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         gradient, tied = np.zeros(len(x)), self.loading_span.start
         point, jacobian = self._point(x)
         try:
-            result = self.likelihood.evaluate(point)
+            result = self.likelihood.differentiate(point)
         except np.linalg.LinAlgError:
             return np.inf, gradient
         if self.loading is not None:
@@ -88,7 +88,7 @@ class LoadedObjective:
             gradient[self.size] = result.by_log_sigma
         if self.held_rows is not None:
             gradient[len(x) - len(self.held_rows) :] = result.by_held[tied:]
-        return result.value, gradient
+        return detailed(result.value, gradient, result)
 
     def coefficients(self, x: Array) -> Array:
         return self.likelihood.regression.coefficients(self.evaluate(x).coefficients)

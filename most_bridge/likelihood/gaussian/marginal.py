@@ -79,7 +79,7 @@ class Precision:
         values = values * self.scale
         if self.factorisations:
             pieces = by_batch(self.likelihood, values)
-            values = joined(each.pullback(piece)[1] for each, piece in zip(self.factorisations, pieces))
+            values = joined(each.solve(piece) for each, piece in zip(self.factorisations, pieces))
         return values * (self.scale / self.variance)
 
 
@@ -132,15 +132,7 @@ class Covariance:
 
 def _dense_product(correlation: BoundCorrelation, batch: Batch, coordinates: Array) -> Callable[[Any, Array], Array]:
     patterns = DenseSolver(correlation, batch, coordinates)
-    matrices = np.ones((patterns.length, patterns.length, len(patterns.weights)))
-
-    def correlate(values: Any, data: Array) -> Array:
-        entries = correlation.evaluate(values, patterns.pairs)
-        entries = entries if patterns.live is None else np.where(patterns.live, entries, 0.0)
-        matrices[patterns.later, patterns.earlier] = matrices[patterns.earlier, patterns.later] = entries
-        return product(data, patterns.for_blocks(matrices))
-
-    return correlate
+    return lambda values, data: product(data, patterns.for_blocks(patterns.matrices(values)))
 
 
 def _markov_product(correlation: BoundCorrelation, batch: Batch, coordinates: Array) -> Callable[[Any, Array], Array]:

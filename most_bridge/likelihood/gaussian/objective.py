@@ -9,7 +9,7 @@ import numpy as np
 
 from most_bridge.arrays import Array
 from most_bridge.errors import DataError
-from most_bridge.inference.optimise import Box
+from most_bridge.inference.optimise import Box, Optimum, detailed
 from most_bridge.likelihood.gaussian.engine import Evaluation, GaussianLikelihood, Point
 from most_bridge.structures.correlation import BoundCorrelation
 from most_bridge.structures.random import BoundRandom
@@ -83,14 +83,15 @@ class LinearObjective:
         return point, jacobian, slopes
 
     def evaluate(self, x: Array) -> Evaluation:
+        """Without derivatives."""
         with np.errstate(all="ignore"):
-            return self.likelihood.evaluate(self.point(x)[0])
+            return self.likelihood.evaluate(self.point(x)[0], derivatives=False)
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         gradient = np.zeros(len(x))
         point, jacobian, slopes = self.point(x)
         try:
-            result = self.likelihood.evaluate(point)
+            result = self.likelihood.differentiate(point)
         except np.linalg.LinAlgError:
             return np.inf, gradient
         for level, span, by_factor in zip(self.random, self.random_spans, reversed(result.by_factors)):
@@ -106,7 +107,7 @@ class LinearObjective:
             gradient[self.size] = result.by_log_sigma
         if self.held_rows is not None:
             gradient[len(x) - len(self.held_rows) :] = result.by_held
-        return result.value, gradient
+        return detailed(result.value, gradient, result)
 
     def units(self, x: Array) -> tuple[float, float]:
         """Sigma, and the unit of the random effects' factors, when `x` has an explicit sigma or `sigma` is fixed."""
@@ -150,3 +151,9 @@ class LinearObjective:
             x[span] = level.working(piece, unit)
         x[self.size :] = np.log(unit / self.likelihood.regression.scale)
         return x
+
+
+def evaluation_at(objective: Any, optimum: Optimum) -> Evaluation:
+    """The optimiser's own, where it has kept one with all the coefficients."""
+    is_whole = optimum.measured and optimum.detail is not None and objective.likelihood.absorbed is None
+    return optimum.detail if is_whole else objective.evaluate(optimum.x)

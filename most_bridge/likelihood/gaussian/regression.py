@@ -19,6 +19,8 @@ class Regression:
     Every row has mean square 1. Coefficients on that scale are called standard.
     """
 
+    absorbed = 0  # further coefficients, whose columns have been projected out of these
+
     def __init__(self, design: Array, response: Array, names: Sequence[str], outcome: str = "The outcome") -> None:
         self.rows, self.size = design.shape
         if self.rows <= self.size:

@@ -40,7 +40,7 @@ class WholeLikelihood(GaussianLikelihood):
     """The same data and layout as `likelihood`. Its own arrays are (groups, rows, ...), padded to one size."""
 
     def __init__(self, likelihood: GaussianLikelihood, correlation: BoundCorrelation | None) -> None:
-        vars(self).update(vars(likelihood))
+        vars(self).update(vars(likelihood), absorbed=None)
         cells, blocks, self.levels = _memberships(likelihood)
         order = np.argsort(self.levels[-1][blocks], kind="stable")
         self.cells, self.blocks, self.correlation = cells[order], blocks[order], correlation
@@ -75,10 +75,10 @@ class WholeLikelihood(GaussianLikelihood):
         np.linalg.cholesky(matrices + 1e-14 * identity)
         return matrices
 
-    def evaluate(self, point: Point) -> Evaluation:
+    def evaluate(self, point: Point, derivatives: bool = True) -> Evaluation:
         guarded = self.correlation is not None and self.correlation.guarded
         if guarded and any(each.repaired for each in self.factorisations(point)):
-            return super().evaluate(point)
+            return super().evaluate(point, derivatives)
         sd = np.ones(self.live.shape)
         if point.log_sd is not None:
             sd[self.live] = np.exp(point.log_sd[self.cells])

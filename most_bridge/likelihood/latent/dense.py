@@ -41,15 +41,11 @@ class DenseCovariance:
         self.repairs: list[Repair | None] = []
         guarded = process.correlation.guarded
         for solver in process.solvers:
-            entries = process.correlation.evaluate(values, solver.pairs)
-            matrices = np.ones((solver.length, solver.length, len(solver.weights)))
-            entries = entries if solver.live is None else np.where(solver.live, entries, 0.0)
-            matrices[solver.later, solver.earlier] = matrices[solver.earlier, solver.later] = entries
-            repair = None
+            matrices, repair = solver.matrices(values), None
             try:
                 np.linalg.cholesky(matrices.T - np.eye(solver.length) * (SMALLEST_EIGENVALUE if guarded else -ROUNDING))
             except np.linalg.LinAlgError:
-                if not (guarded and np.isfinite(entries).all()):
+                if not (guarded and np.isfinite(matrices).all()):
                     raise
                 repair = Repair(matrices)
             self.matrices.append(matrices if repair is None else repair.matrices)
@@ -103,9 +99,9 @@ class DenseFactorisation:
             if solver.pattern is not None:
                 adjoint = np.add.reduceat(adjoint.take(solver.by_pattern, axis=2), solver.pattern_starts, axis=2)
             adjoint = adjoint + transposed(adjoint)
-            below = solver.later, solver.earlier
-            by_variance += np.vdot(adjoint[below], matrices[below])
-            by_entry = (adjoint if repair is None else repair.pullback(adjoint))[below] * covariance.variance
+            below = solver.triangle.below
+            by_variance += np.vdot(below(adjoint), below(matrices))
+            by_entry = below(adjoint if repair is None else repair.pullback(adjoint)) * covariance.variance
             by_entry = by_entry if solver.live is None else by_entry * solver.live
             by_values.append(self.process.correlation.pullback(covariance.values, solver.pairs, by_entry))
         return float(by_variance), np.sum(by_values, axis=0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from most_bridge.errors import ConvergenceError, SpecError, require_choice, require_flags
+from most_bridge.errors import ConvergenceError, SpecError, require_choice, require_flags, require_share
 from most_bridge.formula import Formula, Frame
 from most_bridge.inference.optimise import Box
 from most_bridge.inference.profile import profile_limits
@@ -86,7 +86,7 @@ class LinearFit(CoefficientTests, Covariances, ResidualChecks):
         extra = len(self.x) - self.objective.size
         pinned = np.append(self.solution.pinned, np.zeros(extra, dtype=bool))
         box = Box.join(self.objective.box, extra)
-        hessian = hessian_with_sigma(self.optimum, self.objective, self.x)
+        hessian = hessian_with_sigma(self.optimum, self._likelihood_rows) if extra else None
         surface = Surface(self.objective, self.x, box, self.objective.natural, self._others.links, pinned, hessian)
         return self.problem.with_exact_derivatives(surface)
 
@@ -154,8 +154,7 @@ class LinearFit(CoefficientTests, Covariances, ResidualChecks):
         from scipy.special import stdtrit
 
         require_choice("interval", interval, ("confidence", "prediction"))
-        if not (isinstance(coverage, float) and 0 < coverage < 1):
-            raise SpecError(f"coverage must be between 0 and 1, such as 0.95, not {coverage!r}.")
+        require_share("coverage", coverage)
         (mean, se), df = predictions(self, frame, depth, interval, serial), self._prediction_df
         half = stdtrit(df, (1 + coverage) / 2) * se
         columns = {"estimate": mean, "se": se, "df": df, "lower": mean - half, "upper": mean + half}

@@ -12,12 +12,14 @@ from most_bridge.errors import DataError
 from most_bridge.formula import Design, Formula, Frame
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.gaussian import visits
+from most_bridge.likelihood.gaussian.absorb import NestingFactor
 from most_bridge.likelihood.gaussian.engine import Evaluation, GaussianLikelihood
 from most_bridge.likelihood.gaussian.objective import LinearObjective
 from most_bridge.likelihood.gaussian.regression import Regression
 from most_bridge.likelihood.gaussian.search.strategy import Solution, solve, starting_values
 from most_bridge.likelihood.gaussian.whole import WholeLikelihood
 from most_bridge.models.arrangement import arrange
+from most_bridge.models.gaussian_shared import nesting_factor
 from most_bridge.models.linear.reweighting import Reweighting
 from most_bridge.structures.random import BoundRandom
 from most_bridge.structures.variance import bind_variance, variance_formulas
@@ -82,7 +84,15 @@ class LinearProblem:
             groups=[grouping.codes[starts] for grouping in reversed(self.arrangement.groupings)],
             restricted=self.spec.method == "REML",
             keys=keys if collapse else None,
+            factor=self._nesting_factor() if collapse else None,
         )
+
+    def _nesting_factor(self) -> NestingFactor | None:
+        arranged = self.arrangement
+        if arranged.blocks is None:
+            return None
+        outer, outcome = (*arranged.groupings, arranged.blocks)[0].codes, self.endog - self.offset
+        return nesting_factor(self.design, arranged.frame, self.exog, outcome, self.regression, arranged.starts, outer)
 
     @cached_property
     def by_row(self) -> GaussianLikelihood:

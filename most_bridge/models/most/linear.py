@@ -15,9 +15,10 @@ from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.gaussian.engine import GaussianLikelihood
 from most_bridge.likelihood.gaussian.loaded import LagTie, LoadedObjective
+from most_bridge.likelihood.gaussian.objective import evaluation_at
 from most_bridge.likelihood.gaussian.regression import Regression
 from most_bridge.models.fit import Key, Parameters
-from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma
+from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma, nesting_factor
 from most_bridge.models.most.call import MostSpec, bind_loading
 from most_bridge.models.most.linear_rows import LinearMostRows
 from most_bridge.structures.loading import TiedLoading
@@ -60,7 +61,7 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
             raise ConvergenceError("most found no finite likelihood. Check the outcome for extreme values.")
         self.llf = -float(self.optimum.value)
         self.n_parameters = regression.size + (0 if self.loading is None else self.loading.size) + 1
-        self.evaluation = profiled.evaluate(self.optimum.x)
+        self.evaluation = evaluation_at(profiled, self.optimum)
         self.objective = profiled.variant(explicit_sigma=True)
         self.x = np.append(self.optimum.x, np.log(self.evaluation.variance) / 2)
         self.sigma = float(np.sqrt(self.evaluation.variance) * regression.scale)
@@ -80,10 +81,12 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
                 raise SpecError(f'loading="tied" needs the lag, {transitions.lag}, in the formula.')
             keys += list(slopes.T[slopes.any(axis=0)])
             loading = TiedLoading(transitions.elapsed, np.zeros(self.nobs))
-        starts = transitions.starts
-        likelihood = GaussianLikelihood(
-            regression, starts, columns=np.ones((1, self.nobs)), groups=[np.arange(len(starts))], keys=keys
-        )
+        starts, outcome, factor = transitions.starts, self.endog - self.offset, None
+        if slopes is None:
+            subjects = transitions.subject.codes
+            factor = nesting_factor(self.design, transitions.frame, self.exog, outcome, regression, starts, subjects)
+        columns, groups = np.ones((1, self.nobs)), [np.arange(len(starts))]
+        likelihood = GaussianLikelihood(regression, starts, columns=columns, groups=groups, keys=keys, factor=factor)
         tie = None if slopes is None else LagTie(likelihood, slopes, transitions.elapsed)
         return LoadedObjective(likelihood, loading, tie)
 
@@ -114,9 +117,13 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
     @cached_property
     def _covariance(self) -> Array:
         regression = self.objective.likelihood.regression
-        sensitivity = self.surface.differences(self.objective.coefficients, regression.size)
+        surface, slopes = self.surface, self.optimum.slopes
+        if slopes is not None and surface.exact_hessian is not None and self.objective.likelihood.absorbed is None:
+            sensitivity = regression.transform @ slopes[:, :-1].T
+        else:
+            sensitivity = surface.differences(self.objective.coefficients, regression.size)[:, :-1]
         conditional = regression.covariance(self.evaluation.covariance * self.evaluation.variance)
-        return conditional + sensitivity @ self.surface.covariance @ sensitivity.T
+        return conditional + sensitivity @ surface.covariance[:-1, :-1] @ sensitivity.T
 
     def cov_params(self) -> pd.DataFrame:
         return pd.DataFrame(self._covariance, index=self.params.index, columns=self.params.index)
@@ -130,7 +137,7 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
     @cached_property
     def surface(self) -> Surface:
         box, pinned = Box.join(self.objective.box, 1), np.append(self._pinned, False)
-        hessian = hessian_with_sigma(self.optimum, self.objective, self.x)
+        hessian = hessian_with_sigma(self.optimum, self.nobs)
         return Surface(self.objective, self.x, box, self.objective.natural, self._others.links, pinned, hessian)
 
     @property

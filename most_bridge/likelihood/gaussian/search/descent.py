@@ -61,7 +61,7 @@ def explore(objective: LinearObjective, starts: Iterable[Array], known: Sequence
     peaks = [(each, _stiffened(each)) for each in known if each.converged and each.curvature is not None]
 
     def watched(x: Array) -> tuple[float, Array]:
-        value, gradient = objective(x)
+        value, gradient = here = objective(x)
         for peak, metric in peaks:
             if -1e-7 < value - peak.value < JOINED:
                 # The signs of a factor's columns mean nothing.
@@ -69,7 +69,7 @@ def explore(objective: LinearObjective, starts: Iterable[Array], known: Sequence
                 on_plateau = value - peak.value < 1e-4 and np.abs(gradient).max() < 1e-3
                 if on_plateau or (smooth and apart @ metric @ apart < 2 * JOINED):
                     raise _Joined
-        return value, gradient
+        return here
 
     smooth = objective.correlation is None or not objective.correlation.creased
     for start in starts:

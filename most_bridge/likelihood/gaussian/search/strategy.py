@@ -9,13 +9,14 @@ import numpy as np
 from most_bridge.arrays import Array, Mask
 from most_bridge.inference.optimise import MANY_PARAMETERS, Optimum, best_of
 from most_bridge.likelihood.gaussian.engine import Evaluation
-from most_bridge.likelihood.gaussian.objective import LinearObjective
+from most_bridge.likelihood.gaussian.objective import LinearObjective, evaluation_at
 from most_bridge.likelihood.gaussian.search.boundaries import (
     SMALL_SCALE,
     scales,
     settle_boundaries,
 )
 from most_bridge.likelihood.gaussian.search.descent import descend, explore
+from most_bridge.likelihood.gaussian.search.rehearsal import rehearsed
 from most_bridge.likelihood.gaussian.search.starts import scattered, starting_values
 from most_bridge.likelihood.gaussian.whole import WholeLikelihood, fits_whole
 
@@ -53,7 +54,7 @@ class Solution:
         return cls(objective, Optimum(x, found.value, x, None, True, 1), x > 0, known=found)
 
     def evaluation(self) -> Evaluation:
-        return self.known or self.objective.evaluate(self.optimum.x)
+        return self.known or evaluation_at(self.objective, self.optimum)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -77,7 +78,7 @@ class Solution:
 
 def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array | None = None) -> Solution:
     correlation, tried = objective.correlation, [next(starts)]
-    optima = [descend(objective, tried[0], curvature)]
+    optima = [descend(objective, *(rehearsed(objective, tried[0]) if curvature is None else (tried[0], curvature)))]
     multimodal = correlation is not None and correlation.multimodal and curvature is None
     scanned = _along_scan(objective, optima[0]) if multimodal else None
     in_doubt = not _beyond_doubt(objective, optima[0])

@@ -1,11 +1,19 @@
 """How to factor a batch of correlation matrices. Data are arrays of (variables, length, blocks)."""
 
+from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from most_bridge.arrays import Array
-from most_bridge.likelihood.gaussian.batched import inverse_cholesky, log_determinants, product, transposed
+from most_bridge.likelihood.gaussian.batched import (
+    Triangle,
+    inverse_cholesky,
+    log_determinants,
+    product,
+    root_product,
+    transposed,
+)
 from most_bridge.likelihood.gaussian.layout import Batch, shared_patterns
 from most_bridge.likelihood.gaussian.solvers.guard import Repair, might_need_repair, needs_repair
 from most_bridge.structures.correlation import BoundCorrelation
@@ -23,8 +31,11 @@ class Factorisation(Protocol):
     def colour(self, noise: Array) -> Array:
         """`L noise`."""
 
-    def pullback(self, data: Array) -> tuple[Array, Array]:
-        """The gradient of `log_determinant + trace(data' R^-1 data)` in the structure's values, and `R^-1 data`."""
+    def solve(self, data: Array) -> Array:
+        """`R^-1 data`."""
+
+    def pullback(self, data: Array) -> Array:
+        """The gradient of `log_determinant + trace(data' R^-1 data)` in the structure's values."""
 
 
 class Solver(Protocol):
@@ -71,14 +82,23 @@ class _MarkovFactorisation:
         if not np.isfinite(self.log_determinant):
             raise np.linalg.LinAlgError("A correlation has reached 1.")
 
-    def whiten(self, data: Array) -> Array:
-        white = np.empty(data.shape)
-        white[:, 0] = data[:, 0]
-        later = white[:, 1:]
-        np.multiply(data[:, :-1], -self.step, out=later)
+    def _innovations(self, data: Array) -> Array:
+        errors = np.empty(data.shape)
+        errors[:, 0] = data[:, 0]
+        later = np.multiply(data[:, :-1], -self.step, out=errors[:, 1:])
         later += data[:, 1:]
-        later /= np.sqrt(self.variance)
+        return errors
+
+    def whiten(self, data: Array) -> Array:
+        white = self._innovations(data)
+        white[:, 1:] *= 1 / np.sqrt(self.variance)
         return white
+
+    def solve(self, data: Array) -> Array:
+        solved = self._innovations(data)
+        solved[:, 1:] /= self.variance
+        solved[:, :-1] -= self.step * solved[:, 1:]
+        return solved
 
     def colour(self, noise: Array) -> Array:
         from scipy.linalg import solve_banded
@@ -91,20 +111,17 @@ class _MarkovFactorisation:
         )
         return end_to_end.reshape(noise.shape[::-1]).T
 
-    def pullback(self, data: Array) -> tuple[Array, Array]:
+    def pullback(self, data: Array) -> Array:
         solver, earlier = self.solver, data[:, :-1]
-        solved = data.copy()
-        later = solved[:, 1:]
-        later -= self.step * earlier
-        later /= self.variance
-        carried = self.step * later
-        adjoint = np.einsum("knb,knb->nb", later, carried - earlier) - self.step / self.variance * solver.weights
-        solved[:, :-1] -= carried
+        errors = -self.step * earlier
+        errors += data[:, 1:]
+        squares = np.einsum("knb,knb->nb", errors, errors) / self.variance
+        adjoint = (self.step * (squares - solver.weights) - np.einsum("knb,knb->nb", errors, earlier)) / self.variance
         if solver.live is not None:
             adjoint *= solver.live
         if solver.regular:
             adjoint = adjoint.sum(keepdims=True)
-        return 2 * solver.correlation.pullback(self.values, solver.pairs, adjoint), solved
+        return 2 * solver.correlation.pullback(self.values, solver.pairs, adjoint)
 
 
 class DenseSolver:
@@ -126,12 +143,17 @@ class DenseSolver:
             self.pattern_starts = np.searchsorted(self.pattern[self.by_pattern], np.arange(own.sum()))
             self.weights = np.bincount(self.pattern, batch.weights)
             coordinates, live = coordinates[:, own], None if live is None else live[:, own]
-        self.later, self.earlier = np.nonzero(np.tri(self.length, k=-1, dtype=bool))
-        self.pairs = correlation.pairs(coordinates[self.earlier], coordinates[self.later])
-        self.live = None if live is None else live[self.later] > 0
+        self.triangle = triangle = Triangle(self.length)
+        self.pairs = correlation.pairs(triangle.earlier(coordinates), triangle.later(coordinates))
+        self.live = None if live is None else triangle.later(live) > 0
 
     def factor(self, values: Any, repair: bool) -> Factorisation:
         return _DenseFactorisation(self, values, repair)
+
+    def matrices(self, values: Any) -> Array:
+        """The correlation matrix of each pattern, before any repair."""
+        entries = self.correlation.evaluate(values, self.pairs)
+        return self.triangle.correlations(entries if self.live is None else np.where(self.live, entries, 0.0))
 
     def for_blocks(self, matrices: Array) -> Array:
         return matrices if self.pattern is None or matrices.shape[2] == 1 else matrices.take(self.pattern, axis=2)
@@ -141,17 +163,13 @@ class _DenseFactorisation:
     def __init__(self, solver: DenseSolver, values: Any, repair: bool) -> None:
         self.solver, self.values = solver, values
         self.repair: Repair | None = None
-        entries = solver.correlation.evaluate(values, solver.pairs)
-        if solver.live is not None:
-            entries = np.where(solver.live, entries, 0.0)
-        matrices = np.ones((solver.length, solver.length, len(solver.weights)))
-        matrices[solver.later, solver.earlier] = matrices[solver.earlier, solver.later] = entries
+        matrices = solver.matrices(values)
         try:
             self.inverse = inverse_cholesky(matrices)
             if solver.correlation.guarded and might_need_repair(self.inverse) and needs_repair(matrices):
                 raise np.linalg.LinAlgError("A matrix needs the guard.")
         except np.linalg.LinAlgError:
-            if not (repair and solver.correlation.guarded and np.isfinite(entries).all()):
+            if not (repair and solver.correlation.guarded and np.isfinite(matrices).all()):
                 raise
             self.repair = Repair(matrices)
             self.inverse = inverse_cholesky(self.repair.matrices)
@@ -165,10 +183,18 @@ class _DenseFactorisation:
         factors = np.linalg.inv(self.inverse.transpose(2, 0, 1)).T
         return product(noise, self.solver.for_blocks(factors))
 
-    def pullback(self, data: Array) -> tuple[Array, Array]:
-        solver = self.solver
-        precision = product(transposed(self.inverse), self.inverse)
-        solved = product(data, solver.for_blocks(precision))
+    @cached_property
+    def precision(self) -> Array:
+        return root_product(self.inverse)
+
+    def solve(self, data: Array) -> Array:
+        return product(data, self.solver.for_blocks(self.precision))
+
+    def pullback(self, data: Array) -> Array:
+        solver, precision = self.solver, self.precision
+        # With many variables, it is cheaper to solve with their cross-products than with each of them.
+        wide = len(data) > 2 * solver.length
+        solved = data if wide else self.solve(data)
         if len(solver.weights) == 1:
             flat = transposed(solved).reshape(solver.length, -1)
             outer = (flat @ flat.T)[:, :, None]
@@ -176,9 +202,9 @@ class _DenseFactorisation:
             outer = product(transposed(solved), solved)
             if solver.pattern is not None:
                 outer = np.add.reduceat(outer.take(solver.by_pattern, axis=2), solver.pattern_starts, axis=2)
-        precision *= solver.weights
-        precision -= outer
-        adjoint = (precision if self.repair is None else self.repair.pullback(precision))[solver.later, solver.earlier]
+        by_entry = precision * solver.weights
+        by_entry -= product(precision, product(outer, precision)) if wide else outer
+        adjoint = solver.triangle.below(by_entry if self.repair is None else self.repair.pullback(by_entry))
         if solver.live is not None:
             adjoint *= solver.live
-        return 2 * solver.correlation.pullback(self.values, solver.pairs, adjoint), solved
+        return 2 * solver.correlation.pullback(self.values, solver.pairs, adjoint)

@@ -63,9 +63,11 @@ class _PrefixFactorisation:
     def colour(self, noise: Array) -> Array:
         return np.linalg.inv(self.inverse) @ noise
 
-    def pullback(self, data: Array) -> tuple[Array, Array]:
-        solver = self.solver
-        solved = self.inverse.T @ self.whiten(data)
+    def solve(self, data: Array) -> Array:
+        return self.inverse.T @ self.whiten(data)
+
+    def pullback(self, data: Array) -> Array:
+        solver, solved = self.solver, self.solve(data)
         flat = solved.transpose(1, 0, 2).reshape(len(self.inverse), -1)
         adjoint = (self.inverse.T * solver.counts) @ self.inverse - flat @ flat.T
-        return 2 * solver.correlation.pullback(self.values, solver.pairs, adjoint[solver.later, solver.earlier]), solved
+        return 2 * solver.correlation.pullback(self.values, solver.pairs, adjoint[solver.later, solver.earlier])

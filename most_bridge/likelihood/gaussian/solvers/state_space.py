@@ -74,12 +74,19 @@ class _Filter:
         errors = noise * np.sqrt(self.variance)
         return errors + times(turned(self.views), _delayed(scan.linear(self.moves, self.gains * errors)))[0]
 
-    def pullback(self, data: Array) -> tuple[Array, Array]:
+    def _smoothed(self, scaled: Array) -> tuple[Array, Array]:
+        """From the errors over their variances: `R^-1 data`, and half the derivative in each state."""
+        by_state = _backwards(scan.linear, self.closed_loop, -self.views * scaled)
+        return scaled + times(turned(self.gains), by_state)[0], by_state
+
+    def solve(self, data: Array) -> Array:
+        return self._smoothed(self._innovations(data)[0] / self.variance)[0]
+
+    def pullback(self, data: Array) -> Array:
         solver, moves, u, gains, variance = self.solver, self.moves, self.views, self.gains, self.variance
         errors, states = self._innovations(data)
         scaled = errors / variance
-        by_state = _backwards(scan.linear, self.closed_loop, -u * scaled)  # half the derivative
-        solved = scaled + times(turned(gains), by_state)[0]
+        solved, by_state = self._smoothed(scaled)
 
         def summed(left: Array, right: Array) -> Array:
             """`left right'`, over the blocks too if they share one filter."""
@@ -104,7 +111,7 @@ class _Filter:
         for index, point in enumerate(self.values + STEP * 1j * np.eye(len(self.values))):
             slopes = solver.correlation.state_space(point, solver.gaps)
             gradient[index] = sum(np.vdot(adjoint, slope.imag) for adjoint, slope in zip(adjoints, slopes)) / STEP
-        return gradient, solved
+        return gradient
 
 
 def _delayed(states: Array) -> Array:
