@@ -29,6 +29,7 @@ class Table:
         elif isinstance(data, Mapping):
             self._data = {key: _snapshot(str(key), values) for key, values in data.items()}
             keys, self.length = list(data), _common_length(self._data)
+            _require_one_index(data)
         elif _library(data) == "polars" and hasattr(data, "get_column"):
             self._data, keys, self.length = data.clone(), data.columns, len(data)
         elif _library(data) == "pyarrow" and hasattr(data, "column_names"):
@@ -75,6 +76,16 @@ def _common_length(columns: dict[Any, Any]) -> int:
         listed = ", ".join(f"{key!r} has {length}" for length, key in lengths.items())
         raise DataError(f"The columns must have one number of rows, but {listed}.")
     return next(iter(lengths), 0)
+
+
+def _require_one_index(columns: Mapping[Any, Any]) -> None:
+    labelled = [(key, each.index) for key, each in columns.items() if isinstance(each, pd.Series)]
+    for key, index in labelled[1:]:
+        if not index.equals(labelled[0][1]):
+            raise DataError(
+                f"Columns {labelled[0][0]!r} and {key!r} have different indexes. "
+                "Pass pd.DataFrame(columns) to align them, or arrays to pair them by position."
+            )
 
 
 def to_column(name: str, values: Any) -> Column:
