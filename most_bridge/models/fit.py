@@ -18,6 +18,7 @@ from most_bridge.models.spec import Spec
 from most_bridge.structures.parameters import IDENTITY, Link
 
 Key = tuple[str, str]
+_KEY_NAMES = ("component", "name")
 _LIMITS = pd.Index(["lower", "estimate", "upper"])
 
 
@@ -138,16 +139,20 @@ class Fit:
         """Every reported parameter on its natural scale, indexed by component and name."""
         return pd.Series(np.concatenate([self.params, self._others.values]), index=self._index, name="estimate")
 
+    @property
+    def _key_parts(self) -> tuple[list[str], list[str]]:
+        others, fixed = self._others.keys, self.params.index.tolist()
+        return ["fixed"] * len(fixed) + [key[0] for key in others], fixed + [key[1] for key in others]
+
     @cached_property
     def _index(self) -> pd.MultiIndex:
-        others, fixed = self._others.keys, self.params.index.tolist()
-        parts = ["fixed"] * len(fixed) + [key[0] for key in others], fixed + [key[1] for key in others]
+        parts = self._key_parts
         # Coded by hand: pandas takes as long over a few names as a small fit does.
         levels = [dict(zip(dict.fromkeys(part), count())) for part in parts]
         return pd.MultiIndex(
             levels=[pd.Index(list(level), dtype=object) for level in levels],
             codes=[np.array([level[each] for each in part], dtype=np.intp) for level, part in zip(levels, parts)],
-            names=["component", "name"],
+            names=_KEY_NAMES,
             verify_integrity=False,
         )
 
@@ -257,6 +262,7 @@ class Fit:
         slopes = np.array([link.slope(value) for link, value in zip(others.links, others.values)])
         blank = np.full(len(slopes), np.nan)
         columns = {
+            **{name: part for name, part in zip(_KEY_NAMES, self._key_parts)},
             "estimate": limits["estimate"].to_numpy(),
             "se": np.concatenate([self.bse, np.where(others.held, np.nan, self._others_uncertainty.se * slopes)]),
             "df": np.concatenate([self.df, blank]),
@@ -265,7 +271,7 @@ class Fit:
             "lower": limits["lower"].to_numpy(),
             "upper": limits["upper"].to_numpy(),
         }
-        return pd.DataFrame(columns, index=self._index).reset_index()
+        return pd.DataFrame(columns)
 
     def summary(self) -> "Any":
         """The fit as R would summarise it. It prints as text and shows as tables in a notebook."""
