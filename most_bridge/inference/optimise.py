@@ -282,7 +282,9 @@ class _Search:
                 return direction
         values, vectors = self.spectrum(free)
         along = (self.gradient[free] @ vectors) / np.maximum(np.abs(values), 1e-9)
-        direction[free] = -vectors @ np.maximum(np.minimum(along, MAX_STEP), -MAX_STEP)
+        # A parameter far past the range of any logarithm is a scale, and must be able to grow in proportion.
+        longest = max(MAX_STEP, max(map(abs, self.x.tolist())) / 2 - 25)
+        direction[free] = -vectors @ np.maximum(np.minimum(along, longest), -longest)
         return direction
 
     def feasible_direction(self, step: Callable[[Mask], Array]) -> Array:

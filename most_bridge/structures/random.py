@@ -10,7 +10,7 @@ from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Design, Frame, quote_name
 from most_bridge.structures.base import one_sided
 from most_bridge.structures.parameters import Link
-from most_bridge.structures.random_classes import RandomStructure, pdBlocked, pdLogChol
+from most_bridge.structures.random_classes import RandomStructure, pdBlocked, pdLogChol, pdSymm
 
 __all__ = ["BoundRandom", "RandomStructure", "random_levels"]
 
@@ -66,6 +66,16 @@ class BoundRandom:
         self.names, self.links = [f"{shown}: {name}" for name, _ in labels], [link for _, link in labels]
         # The coordinates that scale a direction of their own, and that vanish on a boundary.
         self.diagonal = self.basis[:, :: size + 1].any(axis=1)
+
+    @property
+    def is_general(self) -> bool:
+        """Several effects with any covariance, which no turn of the columns restricts."""
+        return len(self.blocks) == 1 and isinstance(self.blocks[0], pdSymm) and len(self.transform) > 1
+
+    def turn_to(self, covariance: Array) -> None:
+        """Turn the standardised columns to this covariance's principal axes, the longest first."""
+        axes = np.linalg.eigh(covariance)[1][:, ::-1]
+        self.transform, self.columns = self.transform @ axes, self.columns @ axes
 
     def matrix(self, frame: Frame) -> Array:
         """The columns for new rows, as the formulas give them."""

@@ -236,3 +236,20 @@ def test_subjects_who_differ_far_more_than_their_rows(ratio, subjects):
     expected = np.sqrt([y.mean(axis=1).var(ddof=1) - within / 4, within])
     np.testing.assert_allclose(fit.estimates.drop("fixed"), expected, rtol=1e-4)
     assert fit.tidy().se.iloc[-1] == pytest.approx(np.sqrt(within / (6 * subjects)), rel=1e-3)
+
+
+def test_a_random_slope_that_dwarfs_the_noise():
+    random = np.random.default_rng(5)
+    table = pd.DataFrame({"id": np.repeat(np.arange(12), 5), "time": np.tile(np.arange(5.0), 12)})
+    table["y"] = table.time * random.normal(size=12)[table.id] + 1e-4 * random.normal(size=12)[table.id]
+    table["y"] += 1e-4 * random.normal(size=60)
+    fit = mb.lme("y ~ time", table, random="~ time | id")
+    # With balanced data, REML's sigma is that of each subject's own line.
+    own = sum(np.polyfit(rows.time, rows.y, 1, full=True)[1][0] for _, rows in table.groupby("id"))
+    assert fit.sigma == pytest.approx(np.sqrt(own / 36), rel=1e-3) and not fit.unidentified
+
+
+def test_too_few_subjects_for_free_correlations_is_named():
+    table = pd.DataFrame({"id": np.repeat(np.arange(3), 5), "y": np.random.default_rng(5).normal(size=15)})
+    with pytest.raises(mb.ConvergenceError, match="3 subjects are too few for free correlations among 5 visits"):
+        mb.gls("y ~ 1", table, correlation=mb.corSymm(form="~ 1 | id"))

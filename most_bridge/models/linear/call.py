@@ -10,6 +10,7 @@ from most_bridge.models.spec import Spec, model_formula
 from most_bridge.structures.base import numbers
 from most_bridge.structures.correlation import Correlation
 from most_bridge.structures.random import RandomStructure, random_levels
+from most_bridge.structures.unstructured import BoundUnstructured
 from most_bridge.structures.variance import Variance
 from most_bridge.structures.variance_functions import varFixed
 
@@ -86,4 +87,9 @@ def _fit(
         raise SpecError(f"sigma must be one positive number, not {sigma!r}.")
     parsed = model_formula(formula)
     spec = LinearSpec(parsed.text, random, correlation, weights, method, sigma, *options)
-    return LinearFit(spec, parsed, data).require_convergence()
+    fit = LinearFit(spec, parsed, data)
+    series, bound = len(fit.problem.arrangement.starts), fit.problem.correlation
+    if isinstance(bound, BoundUnstructured) and series <= bound.size:
+        remedy = f"{series} subjects are too few for free correlations among {bound.size} visits. Try corAR1."
+        return fit.require_convergence(remedy)
+    return fit.require_convergence()

@@ -16,6 +16,7 @@ from most_bridge.likelihood.gaussian.absorb import NestingFactor
 from most_bridge.likelihood.gaussian.engine import Evaluation, GaussianLikelihood
 from most_bridge.likelihood.gaussian.objective import LinearObjective
 from most_bridge.likelihood.gaussian.regression import Regression
+from most_bridge.likelihood.gaussian.search.moments import moment_covariance
 from most_bridge.likelihood.gaussian.search.strategy import Solution, solve, starting_values
 from most_bridge.likelihood.gaussian.whole import WholeLikelihood
 from most_bridge.models.arrangement import arrange
@@ -26,6 +27,9 @@ from most_bridge.structures.variance import bind_variance, variance_formulas
 
 if TYPE_CHECKING:
     from most_bridge.models.linear.call import LinearSpec
+
+# Past this working value, 20 residual SDs, an effect that lies across the columns makes a narrow, curved ridge.
+DOMINANT_EFFECT = 3.7
 
 
 class LinearProblem:
@@ -107,7 +111,7 @@ class LinearProblem:
             self.by_row = WholeLikelihood(self.by_row, self.correlation)
         return solution
 
-    def _solve_once(self) -> Solution:
+    def _solve_once(self, turned: bool = False) -> Solution:
         likelihood = self.likelihood(collapse=True)
         if likelihood.source is None:
             self.by_row = likelihood
@@ -115,9 +119,16 @@ class LinearProblem:
         if not objective.size:
             return Solution.without_parameters(objective)
         starts = starting_values(objective, self.variance, self.arrangement.starts)
+        first = next(starts)
+        is_dominant = np.abs(first[: objective.correlation_span.start]).max(initial=0) > DOMINANT_EFFECT
+        if is_dominant and not turned and self.random[0].is_general:
+            if (spread := moment_covariance(likelihood)) is not None:
+                self.random[0].turn_to(spread)
+                vars(self).pop("by_row", None)
+                return self._solve_once(turned=True)
         if not visits.suits(objective):
-            return solve(objective, starts)
-        self.visit_model, first = visits.VisitModel(objective), next(starts)
+            return solve(objective, chain([first], starts))
+        self.visit_model = visits.VisitModel(objective)
         return solve(objective, chain([first], starts), self.visit_model.curvature(first))
 
     def with_exact_derivatives(self, surface: Surface) -> Surface:

@@ -15,6 +15,8 @@ from most_bridge.likelihood.gaussian.search.boundaries import leave_level_edges,
 UNBOUNDED = "the likelihood rises without limit as the covariance becomes singular"
 # A descent has joined a known peak when it is this close, in log-likelihood and by the peak's own curvature.
 JOINED = 0.15
+# No further start is tried once this many evaluations have gone on descents that found no peak.
+MOST_WASTED = 5000
 
 
 class _Joined(Exception):
@@ -73,6 +75,8 @@ def explore(objective: LinearObjective, starts: Iterable[Array], known: Sequence
 
     smooth = objective.correlation is None or not objective.correlation.creased
     for start in starts:
+        if sum(each.evaluations for each in (*known, *found) if not each.converged) > MOST_WASTED:
+            break
         try:
             found.append(optimum := descend(objective, start, watched=watched))
         except _Joined:
