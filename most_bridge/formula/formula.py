@@ -31,7 +31,15 @@ class Formula:
         rhs, groups = rhs.arguments
         if type(rhs) is Call and rhs.function == "|":
             raise FormulaError(f"{tree.text[:200]!r} has more than one |. Nest groups with /, as in ~ 1 | site/id.")
-        return cls(response, rhs, groups.split("/"))
+        nested = groups.split("/")
+        # Arithmetic on numeric ids would merge unrelated groups without a sign.
+        for part in (part for group in nested for cell in group.split("*") for part in cell.split(":")):
+            if type(part) is Call and part.function in ("+", "-", "^", "/", "%in%"):
+                raise FormulaError(
+                    f"The groups {groups.text[:200]} cannot be joined by {part.function}. Nest them, as in site/id, "
+                    "or combine them, as in site:id. Crossed random effects are not supported."
+                )
+        return cls(response, rhs, nested)
 
     @property
     def covariates(self) -> tuple[Expression, ...]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from most_bridge.arrays import Array
-from most_bridge.errors import SpecError, require_choice
+from most_bridge.errors import SpecError, require, require_choice
 from most_bridge.formula import Design, Factor, Formula, Frame
+from most_bridge.models.most.slips import noting_skipped_visits, refuse_transforming_twice
 from most_bridge.models.ordinal.arguments import in_order, ordinal_arguments
 from most_bridge.models.spec import Spec, model_formula
 from most_bridge.structures.base import one_sided
@@ -131,19 +132,22 @@ def most(
         raise SpecError('A Gaussian outcome has no absorbing states. Use an ordinal family, such as family="logit".')
     if family != "gaussian" and loading == "tied":
         raise SpecError('loading="tied" needs family="gaussian". Use "step" or "decay" for an ordinal outcome.')
-    if not isinstance(cluster, bool | str):
-        raise SpecError(f"cluster must be True, False or the name of a column, not {cluster!r:.60}.")
+    require(isinstance(cluster, bool | str), "cluster", cluster, "True, False or the name of a column")
     ordinal: dict[str, Any] = ordinal_arguments(levels, partial, constraint, weights) | {"cluster": cluster}
     given = [name for name, value in ordinal.items() if value != getattr(MostSpec, name)]
     if family == "gaussian" and given:
         raise SpecError(f'{given[0]} applies to an ordinal outcome, not to family="gaussian".')
-    text = model_formula(formula).text
+    parsed = model_formula(formula)
+    if previous is None:
+        refuse_transforming_twice(parsed)
     others = {"contrasts": contrasts, "functions": functions, "memory": memory, "volatility": volatility}
-    spec = MostSpec(text, subject, time, previous, family, loading, states, **others, **ordinal)
+    spec = MostSpec(parsed.text, subject, time, previous, family, loading, states, **others, **ordinal)
     every = spec.transitions(data)
     transitions = every.complete(spec.columns(every.frame))
     if loading != "none":
         transitions = noting_gaps(transitions, every)
+    if previous is None and "gap" not in parsed.variables:
+        transitions = noting_skipped_visits(transitions, time)
     if spec.remedies:
         return _fit_with_remedies(spec, transitions)
     if family == "gaussian":

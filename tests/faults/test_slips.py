@@ -1,0 +1,40 @@
+"""Easy slips that would give a plausible fit of another model are set right, refused or noted."""
+
+import numpy as np
+import pytest
+
+import most_bridge as mb
+from tests.faults.models import SERIES, study
+
+DATA = study(40).assign(site=lambda data: data["id"] % 4)
+
+
+def linear(data, formula="y ~ yprev + x", **options):
+    return mb.most(formula, data, **SERIES, family="gaussian", **{"loading": "none"} | options)
+
+
+@pytest.mark.parametrize("groups", ["id + site", "id %in% site", "site/(id - 1)", "arm:(id + site)"])
+def test_numeric_groups_are_not_added_up(groups):
+    with pytest.raises(mb.FormulaError, match="cannot be joined"):
+        mb.lme("y ~ x", DATA, random=f"~ 1 | {groups}")
+
+
+def test_the_lag_of_a_log_is_not_logged_again():
+    positive = DATA.assign(y=np.exp(DATA["y"] + 20))
+    with pytest.raises(mb.SpecError, match="log twice"):
+        linear(positive, "log(y) ~ log(yprev)")
+    lagged = mb.transitions(positive, y="y", **SERIES)
+    own = linear(lagged, "log(y) ~ log(yprev)", previous="yprev")
+    np.testing.assert_allclose(own.params, linear(positive, "log(y) ~ yprev").params)
+
+
+def test_skipped_visits_are_noted():
+    def note(data, formula="y ~ yprev + x"):
+        return "".join(note for note in linear(data, formula).notes if "skip a visit" in note)
+
+    missed = (DATA["time"] == 2) & (DATA["id"] <= 7)
+    assert "7 of them, such as from time 1 to 3" in note(DATA[~missed])
+    assert not note(DATA[~missed], "y ~ yprev + gap")
+    assert not note(DATA.assign(y=DATA["y"].mask(missed)))
+    assert not note(DATA[DATA["time"] != 2])
+    assert not note(DATA.assign(time=DATA["time"] + DATA["id"] / 50))
