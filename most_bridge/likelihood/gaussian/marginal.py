@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from most_bridge.arrays import Array
-from most_bridge.errors import refuse_past
+from most_bridge.errors import DataError, refuse_past
 from most_bridge.likelihood.gaussian.batched import product, transposed
 from most_bridge.likelihood.gaussian.effects import Elimination
 from most_bridge.likelihood.gaussian.engine import GaussianLikelihood, Point
@@ -55,7 +55,12 @@ class Precision:
         likelihood, flat = self.likelihood, joined(white)
         crosses = [product(z, transposed(np.concatenate([z, each]))) for z, each in zip(self.white_columns, white)]
         cross, factors = np.concatenate(crosses, axis=2), list(self.point.factors)
-        return Elimination(cross, flat @ flat.T, factors, likelihood.nestings, likelihood.weights)
+        try:
+            return Elimination(cross, flat @ flat.T, factors, likelihood.nestings, likelihood.weights)
+        except np.linalg.LinAlgError as error:
+            raise DataError(
+                "The residuals' fitted covariance is too nearly singular for this to be computed. Simplify the model."
+            ) from error
 
     def gram(self, values: Array) -> Array:
         """`values V^-1 values'`."""

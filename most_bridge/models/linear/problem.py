@@ -121,11 +121,11 @@ class LinearProblem:
         starts = starting_values(objective, self.variance, self.arrangement.starts)
         first = next(starts)
         is_dominant = np.abs(first[: objective.correlation_span.start]).max(initial=0) > DOMINANT_EFFECT
-        if is_dominant and not turned and self.random[0].is_general:
-            if (spread := moment_covariance(likelihood)) is not None:
-                self.random[0].turn_to(spread)
-                vars(self).pop("by_row", None)
-                return self._solve_once(turned=True)
+        spread = moment_covariance(likelihood) if is_dominant and not turned and self.random[0].is_general else None
+        if spread is not None:
+            self.random[0].turn_to(spread)
+            vars(self).pop("by_row", None)
+            return self._solve_once(turned=True)
         if not visits.suits(objective):
             return solve(objective, chain([first], starts))
         self.visit_model = visits.VisitModel(objective)
