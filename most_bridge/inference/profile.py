@@ -112,6 +112,8 @@ def _limit(
     inside, outside = (0.0, 0.0, start), None  # target, root deviance, point
     target, reached, miss = quantile * (1 + 1 / STIFFNESS), 0.0, np.inf
     for _ in range(60):
+        # An SD has a crease at 0, so the spring pulls past the end only once the end itself has been tried.
+        target = min(target, room) if inside[0] < room else target
         previous, before, stiffness = reached, inside, STIFFNESS / max(1.0, target / 4) ** 2
         x, value = relax(distance, target, stiffness, inside[2])
         reached, root = distance(x), np.sqrt(max(2 * (value - minimum), 0))
@@ -127,7 +129,8 @@ def _limit(
             inside = (target, root, x)
         proposed = reached + newton + (target - reached) * quantile / root if root > 0 else np.inf
         if outside is None:
-            if reached >= room * (1 - 1e-6) or target > 1e5 or (target > 2 * quantile and reached < previous + 1e-7):
+            at_end = reached >= room * (1 - 1e-6) or (target == room and room - reached < 1e-4 * min(room, 1))
+            if at_end or target > 1e5 or (target > 2 * quantile and reached < previous + 1e-7):
                 return end
             rise = (root - before[1]) / (target - before[0])
             if target < proposed < 1.5 * target:

@@ -95,6 +95,7 @@ class Past:
         first = np.repeat(starts, np.diff(starts, append=len(subjects)))
         self.place, self.reach = np.arange(len(subjects)) - first, seen_at - seen_at[first]
         self.gaps = np.where(self.place > 0, np.diff(seen_at, prepend=0), 0)
+        self._distinct, self._gap_of_row = np.unique(self.gaps, return_inverse=True)
 
     @classmethod
     def of(cls, every: Transitions, spec: Any) -> "Past":
@@ -107,7 +108,7 @@ class Past:
     def means(self, scores: Array, fading: Fading, working: float) -> tuple[Array, Array]:
         """Each row's means of the `scores` of the lags, and their derivatives in the working `kappa`."""
         seen, follows = ~np.isnan(scores[0]), self.place > 0
-        fade, fade_slope = (each * follows for each in fading.over(working, self.gaps))
+        fade, fade_slope = (each[self._gap_of_row] * follows for each in fading.over(working, self._distinct))
         mass = recurrence(fade, seen.astype(float))
         mass_slope = recurrence(fade, fade_slope * np.roll(mass, 1))
         share, known = seen / np.maximum(mass, 1), np.where(seen, scores, 0)
@@ -138,7 +139,7 @@ class WindowColumns:
     """How far the window moves each of a model's columns from its value at one lag, on the rows of a fit."""
 
     def __init__(self, spec: Any, used: Transitions, designs: Sequence[Design]) -> None:
-        """The columns are the offset of the first of `designs`, and then the matrix of each."""
+        """The columns are the offset of the first of `designs`, and then the matrix of each. Only `moved` can move."""
         lag, self.frame, self.designs = used.lag, used.frame, designs
         if not any(lag in design.columns for design in designs):
             raise SpecError(f'memory="window" needs the lag, {lag}, in the formula.')
@@ -152,6 +153,8 @@ class WindowColumns:
         self.scores = self.window.scores(self.past.lags)
         if np.isinf(self.scores).any():
             raise DataError(f"{lag} is infinite in a row that the window reaches. Correct that row, or empty it.")
+        reads = [np.array([False, *(lag in names for names in each.term_variables)])[each.assign] for each in designs]
+        self.moved = np.flatnonzero(np.concatenate([[designs[0].offset(self.frame) is not None], *reads]))
         self.own, self.plain = self.scores[:, self.rows], self._build(self.frame)
         self.step = float(self.own.std()) or 1.0
         self.basis: Array | None = None
@@ -164,24 +167,26 @@ class WindowColumns:
     def _build(self, frame: Frame) -> Array:
         offset = self.designs[0].offset(frame)
         matrices = [design.matrix(frame) for design in self.designs]
-        return np.column_stack([np.zeros(len(frame)) if offset is None else offset, *matrices])
+        return np.column_stack([np.zeros(len(frame)) if offset is None else offset, *matrices]).T.take(
+            self.moved, axis=0
+        )
 
     def _built(self, means: Array) -> Array:
         return self._build(self.window.placed(self.frame, means))
 
     def means(self, working: float) -> tuple[Array, Array]:
         means, slopes = self.past.means(self.scores, self.window.fading, working)
-        return means[:, self.rows], slopes[:, self.rows]
+        return means.take(self.rows, axis=1), slopes.take(self.rows, axis=1)
 
     def __call__(self, working: float) -> tuple[Array, Array]:
-        """The changes, as rows by columns, and their derivatives in the working `kappa`."""
+        """The changes of the `moved` columns, as (columns, rows), and their derivatives in the working `kappa`."""
         means, slopes = self.means(working)
         if self.basis is not None:
-            return np.einsum("sn,snq->nq", means - self.own, self.basis), np.einsum("sn,snq->nq", slopes, self.basis)
+            return np.einsum("sn,sqn->qn", means - self.own, self.basis), np.einsum("sn,sqn->qn", slopes, self.basis)
         # The differences stay among the lags, where the formula is known to be defined.
         known = self.scores[~np.isnan(self.scores)]
         above, below = (np.clip(means + side * 1e-5 * self.step, known.min(), known.max()) for side in (1, -1))
-        return self._built(means) - self.plain, (self._built(above) - self._built(below)) * (slopes / (above - below)).T
+        return self._built(means) - self.plain, (self._built(above) - self._built(below)) * (slopes / (above - below))
 
 
 def _distinct_states(lags: Outcome, lag: str, designs: Sequence[Design]) -> Outcome | None:

@@ -6,6 +6,7 @@ import pytest
 
 import most_bridge as mb
 from tests.remedies.studies import BOTH, FAMILIES, VOLATILITY, WINDOW, fit, plain_loglik, study, with_both
+from validation.benchmarks.untuned import untidy
 from validation.catalogue.remedies import own_times
 
 
@@ -104,3 +105,11 @@ def test_a_wide_spread_of_scales_is_integrated():
     chosen = found.estimates.copy()
     chosen["volatility", "sigma_v"], chosen["loading", "sigma_u"] = 1.3, 2.0
     assert found.loglik_at(chosen) == pytest.approx(plain_loglik(table, "logit", chosen, 4001), abs=2e-5)
+
+
+def test_a_peak_at_the_cusp_of_uneven_gaps_is_reached():
+    table, arguments = untidy(3000, 3), {"subject": "id", "time": "time", "family": "gaussian", **WINDOW}
+    decay, step = (
+        mb.most("y ~ yprev + time + tx + age", table, loading=each, **arguments) for each in ("decay", "step")
+    )
+    assert decay.loading_params["rho"] == 0 and decay.llf == pytest.approx(step.llf, abs=1e-6)

@@ -161,3 +161,18 @@ def test_subjects_that_the_model_fits_exactly_are_no_fit():
     table = study("gaussian")
     with pytest.raises(mb.MostBridgeError, match="volatility without limit"):
         fit(table.assign(y=table.y * (table.id % 2)), "gaussian", "y ~ yprev", "none", **VOLATILITY)
+
+
+@pytest.mark.parametrize("effect", ["average", "zero", "subject"])
+def test_ordinal_residuals_follow_the_predictions(effect):
+    table = study("logit", 40)
+    found = fit(table, "logit", "y ~ yprev + tx + offset(yprev / 4)", **BOTH)
+    chances = found.predict(effect=effect)
+    signs = np.sign(table["y"][chances.index].to_numpy()[:, None] - np.unique(table["y"][chances.index]))
+    np.testing.assert_allclose(found.residuals(effect=effect), (chances * signs).sum(axis=1), atol=1e-6)
+
+
+def test_volatility_alone_predicts_from_long_data():
+    table = study("logit", 40)
+    found = fit(table, "logit", volatility="subject")
+    pd.testing.assert_frame_equal(found.predict(table).dropna(), found.predict())

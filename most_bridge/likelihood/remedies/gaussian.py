@@ -48,26 +48,33 @@ class GaussianIntegral(Integral):
         second[:3, 3:] = second[3:, :3].swapaxes(0, 1)
         mean = (first * shares).sum(axis=2)
         first -= mean[..., None]
-        hessian = np.einsum("ijsk,sk->sij", second + first * first[:, None], shares)
+        hessian = np.einsum("ijsk,sk->ijs", second + first * first[:, None], shares)
         return mean, hessian, (np.array([b * inverse, z]) * shares).sum(axis=2)
 
     def evaluate(self, x: Array) -> Evaluation | None:
         lines, count, predictor = self.lines(x), len(self.starts), self.predictor
-        value, means, hessians, effects = 0.0, np.empty((5, count)), np.empty((count, 5, 5)), np.empty((2, count))
+        value, means, hessians, effects = 0.0, np.empty((5, count)), np.empty((5, 5, count)), np.empty((2, count))
         for nodes in self.batches(self.everyone, self.rungs):
             shares, logliks = nodes.posterior(self.log_terms(lines, nodes))
             value, at = value + logliks.sum(), nodes.subjects
-            means[:, at], hessians[at], effects[:, at] = self._derivatives(lines, nodes, shares[..., 0])
+            means[:, at], hessians[..., at], effects[:, at] = self._derivatives(lines, nodes, shares[..., 0])
         by_a, by_b, by_c = np.repeat(means[:3], self.lengths, axis=1)
-        (residual, weight), jacobian = lines.values, lines.jacobian()
-        slopes = np.array([2 * by_a * residual + by_b * weight, by_b * residual + 2 * by_c * weight])
-        gradient, information = lines.chain(jacobian, slopes, -np.array([[2 * by_a, by_b], [by_b, 2 * by_c]]))
+        residual, weight = lines.values
+        pulls = np.array([2 * by_a * residual + by_b * weight, by_b * residual + 2 * by_c * weight])
+        gradient, information = lines.chain(pulls, -np.array([[2 * by_a, by_b], [by_b, 2 * by_c]]))
 
-        sums = np.add.reduceat(lines.values[:, None, :, None] * jacobian, self.starts, axis=2)
-        inner = np.zeros((count, 5, len(x)))
-        inner[:, 0], inner[:, 1], inner[:, 2] = 2 * sums[0, 0], sums[0, 1] + sums[1, 0], 2 * sums[1, 1]
+        # The slopes of each subject's three sums, log sigma and sigma_v. Only the first two involve every parameter.
+        inner, few = np.zeros((5, len(x), count)), predictor.weighing
+        for line, values in enumerate(lines.values):
+            inner[line, : lines.slopes.shape[1]] = np.add.reduceat(lines.slopes[0] * values, self.starts, axis=1)
+        for line, values in enumerate(lines.values, 1):
+            inner[line, few] += np.add.reduceat(lines.weight_slopes * values, self.starts, axis=1)
+        inner[0] *= 2
+        inner[2, few] *= 2
         for line, index in ((3, predictor.fixed - 1), (4, predictor.sigma_v)):
             if index is not None:
-                inner[:, line, index], gradient[index] = 1, means[line].sum()
-        information -= inner.reshape(-1, len(x)).T @ (hessians @ inner).reshape(-1, len(x))
-        return self.result(value, gradient, information, effects, slopes)
+                inner[line, index], gradient[index], few = 1, means[line].sum(), np.union1d(few, index)
+        for line, (own, mixed) in enumerate(zip(inner, np.einsum("ijs,jps->ips", hessians, inner))):
+            rows = few if line > 1 else slice(None)
+            information[rows] -= own[rows] @ mixed.T
+        return self.result(value, gradient, information, effects, pulls)

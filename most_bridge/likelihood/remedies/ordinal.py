@@ -36,7 +36,7 @@ class OrdinalIntegral(Integral):
         super().__init__(predictor, starts, integrates_u=predictor.loading is not None)
         self.link, self.weights = link, np.ones(len(predictor.elapsed)) if weights is None else weights
         self._edges = np.empty((4, 0)), 0.0
-        self.finite = np.abs(predictor.design[:, :, -1]) < EDGE / 2
+        self.finite = np.abs(predictor.design[:, -1]) < EDGE / 2
 
     def centre(self, lines: Lines, rung: int) -> None:
         """Also finds the edges: the ends of the range of u in which all a subject's outcomes are the likeliest."""
@@ -91,7 +91,7 @@ class OrdinalIntegral(Integral):
         lines, sigma_v = self.lines(x), self.predictor.sigma_v
         if not self.allows(lines):
             return None
-        jacobian, value, lost = lines.jacobian(), 0.0, np.zeros((len(x), len(x)))
+        value, lost = 0.0, np.zeros((len(x), len(x)))
         # For each row, in its upper argument, its lower one, its weight of u and sigma_v: 4 slopes, then 10 curvatures.
         by_row, effects = np.empty((14, len(self.weights))), np.empty((2, len(self.starts)))
         for nodes in self.batches(self.everyone, self.rungs):
@@ -103,12 +103,12 @@ class OrdinalIntegral(Integral):
             real = cells.weights > 0
             by_row[:, cells.rows[real]] = (means * cells.weights)[:, real]
             if shares[0].size > 1:
-                lost += self._score_covariance(cells, nodes, shares, jacobian, stretch)
+                lost += self._score_covariance(cells, nodes, shares, lines, stretch)
         slopes, curvatures = by_row[:4], by_row[4 + np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])]
-        gradient, information = lines.chain(jacobian, slopes[:3], curvatures)
+        gradient, information = lines.chain(slopes[:3], curvatures)
         if sigma_v is not None:
             gradient[sigma_v] = slopes[3].sum()
-            information[sigma_v] = information[:, sigma_v] = by_row[10:13].ravel() @ jacobian.reshape(-1, len(x))
+            information[sigma_v] = information[:, sigma_v] = lines.gradient(by_row[10:13])
             information[sigma_v, sigma_v] = by_row[13].sum()
         return self.result(value, gradient, information - lost, effects, slopes)
 
@@ -139,23 +139,26 @@ class OrdinalIntegral(Integral):
         return means, stretch
 
     def _score_covariance(
-        self, cells: _Cells, nodes: Nodes, shares: Array, jacobian: Array, stretch: Array | None
+        self, cells: _Cells, nodes: Nodes, shares: Array, lines: Lines, stretch: Array | None
     ) -> Array:
         """The information that is lost by not knowing the subjects' effects."""
-        upper, lower = _flat(cells.terms.upper_slope), _flat(cells.terms.lower_slope)
-        lines = jacobian[:, cells.rows] * cells.weights[..., None]
-        scores = (upper @ lines[0] + lower @ lines[1]).reshape(*shares.shape, -1)
-        own = ((upper + lower) @ lines[2]).reshape(scores.shape)
-        own *= nodes.u[..., None]
-        scores += own
-        scores *= cells.scale[..., None]
+        upper, lower = (_flat(each).swapaxes(1, 2) for each in cells.terms[1:3])
+        sides, weighing = (
+            each.take(cells.rows, axis=-1) * cells.weights for each in (lines.slopes, lines.weight_slopes)
+        )
+        scores = np.zeros((len(shares), len(lines.x), shares[0].size))
+        scores[:, : sides.shape[1]] = sides[0].swapaxes(0, 1) @ upper + sides[1].swapaxes(0, 1) @ lower
+
+        def by_node(values: Array) -> Array:
+            return np.broadcast_to(values, shares.shape).reshape(len(shares), 1, -1)
+
+        scores[:, self.predictor.weighing] += weighing.swapaxes(0, 1) @ (upper + lower) * by_node(nodes.u)
         if stretch is not None:
-            scores[..., self.predictor.sigma_v] = -nodes.z * cells.totals(stretch)
-        scores, shares = _flat(scores), shares.reshape(len(shares), 1, -1)
-        scores -= shares @ scores
-        scores *= np.sqrt(shares).swapaxes(1, 2)
-        scores = scores.reshape(-1, scores.shape[2])
-        return scores.T @ scores
+            scores *= by_node(cells.scale)
+            scores[:, self.predictor.sigma_v] = by_node(-nodes.z * cells.totals(stretch))[:, 0]
+        scores -= scores @ by_node(shares).swapaxes(1, 2)
+        scores = (scores * by_node(np.sqrt(shares))).swapaxes(0, 1).reshape(len(lines.x), -1)
+        return scores @ scores.T
 
 
 def _flat(cells: Array) -> Array:

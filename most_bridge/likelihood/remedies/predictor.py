@@ -1,11 +1,12 @@
 """From the parameters to each row's linear predictors and its weight of the random effect."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from most_bridge.arrays import Array
+from most_bridge.arrays import Array, Indices
 from most_bridge.inference.optimise import Box
 from most_bridge.likelihood.ordinal.settling import LARGEST_SCALE
 from most_bridge.structures.loading import Loading, TiedLoading
@@ -18,9 +19,10 @@ LARGEST_SIGMA_V = 3.0
 class Predictor:
     """The parameters are the `fixed` ones, any working `kappa`, any signed `sigma_v`, and the loading's.
 
-    `design` is (predictors, rows, fixed + 1), with a constant last. Given the working `kappa`, `window` returns what
-    is added to the design and to the loading's `known` columns, each with its derivative. `tie` makes the rows' slopes
-    in the lag from the fixed parameters and a 1.
+    `design` is (predictors, fixed + 1, rows), with a constant last. Given the working `kappa`, `window` returns how
+    far some columns have moved, as (predictors, columns, rows), and the derivative of that. `lift` spreads those over
+    the design's columns and then the loading's `known` ones. `tie` makes the rows' slopes in the lag from the fixed
+    parameters and a 1.
     """
 
     design: Array
@@ -28,13 +30,14 @@ class Predictor:
     loading: Loading | None
     has_volatility: bool
     window: Callable[[float], tuple[Array, Array]] | None = None
+    lift: Array = field(default_factory=lambda: np.empty((0, 0)))
     largest_kappa: float = 0.0
     known: Array | None = None
     tie: Array | None = None
 
     @property
     def fixed(self) -> int:
-        return self.design.shape[2] - 1
+        return self.design.shape[1] - 1
 
     @property
     def kappa(self) -> int | None:
@@ -47,6 +50,14 @@ class Predictor:
     @property
     def loading_start(self) -> int:
         return self.fixed + (self.window is not None) + self.has_volatility
+
+    @cached_property
+    def weighing(self) -> Indices:
+        """The parameters on which the weight of u depends."""
+        tied = range(self.fixed if self.tie is not None else 0)
+        windowed = [self.fixed] * (self.window is not None and self.known is not None)
+        own = range(self.loading_start, self.loading_start + (0 if self.loading is None else self.loading.size))
+        return np.array([*tied, *windowed, *own], dtype=np.intp)
 
     @property
     def box(self) -> Box:
@@ -64,53 +75,81 @@ class Lines:
     def __init__(self, predictor: Predictor, x: Array, like: "Lines | None" = None) -> None:
         """`like` lends its window, if that has the same `kappa`."""
         self.predictor, self.x, kappa = predictor, x, predictor.kappa
-        self.design: Array = predictor.design
-        self.known, self.window = predictor.known, (np.empty(0), np.empty(0))
-        if like is not None and (kappa is None or like.x[kappa] == x[kappa]):
-            self.design, self.known, self.window = like.design, like.known, like.window
-        elif predictor.window is not None:
-            self.window = predictor.window(float(x[predictor.fixed]))
-            self.design = self.design + self._of_design(self.window[0])
-            self.known = None if self.known is None else self.known + self._of_known(self.window[0])
         self.coefficients, self.own = np.append(x[: predictor.fixed], 1), x[predictor.loading_start :]
+        self.to_design, self.to_known = np.hsplit(predictor.lift, [predictor.fixed + 1])
+        self.window: tuple[Array, Array] | None = None
+        if predictor.window is not None:
+            self.window = (
+                like.window if like and like.x[kappa] == x[kappa] else predictor.window(float(x[predictor.fixed]))
+            )
         self.loading = loading = predictor.loading
         if predictor.tie is not None:
             self.loading = TiedLoading(predictor.elapsed, predictor.tie @ self.coefficients)
-        elif loading is not None and self.known is not None:
-            self.loading = loading.at(predictor.elapsed, self.known)
-        weight = np.zeros(len(predictor.elapsed)) if self.loading is None else self.loading.weights(self.own)
-        self.values = np.vstack([self.design @ self.coefficients, weight])
+        elif loading is not None and predictor.known is not None and self.window is not None:
+            self.loading = loading.at(predictor.elapsed, predictor.known + self.window[0][0].T @ self.to_known)
 
-    def _of_design(self, changes: Array) -> Array:
-        return changes[:, :, : self.design.shape[2]]
+    @cached_property
+    def values(self) -> Array:
+        predictor, scales = self.predictor, 0 if self.loading is None else self.loading.scales
+        values = np.empty((len(predictor.design) + 1, len(predictor.elapsed)))
+        values[:-1] = self.coefficients @ predictor.design
+        if self.window is not None:
+            values[:-1] += (self.to_design @ self.coefficients) @ self.window[0]
+        values[-1] = self.own[:scales] @ self.weight_slopes[len(predictor.weighing) - len(self.own) :][:scales]
+        return values
 
-    def _of_known(self, changes: Array) -> Array:
-        return changes[0, :, self.design.shape[2] :]
+    @cached_property
+    def slopes(self) -> Array:
+        """Of the predictors in the fixed parameters and any `kappa`: (predictors, parameters, rows)."""
+        if self.window is None:
+            return self.predictor.design[:, :-1]
+        slopes = np.array([np.dot(self.to_design.T, moved) for moved in self.window[0]])
+        slopes += self.predictor.design
+        slopes[:, -1] = (self.to_design @ self.coefficients) @ self.window[1]
+        return slopes
 
-    def jacobian(self) -> Array:
-        """(predictors + 1, rows, parameters)"""
-        predictor, fixed = self.predictor, self.predictor.fixed
-        jacobian = np.zeros((*self.values.shape, len(self.x)))
-        jacobian[:-1, :, :fixed] = self.design[:, :, :-1]
-        if self.loading is not None:
-            jacobian[-1, :, predictor.loading_start :] = self.loading.jacobian(self.own)
+    @cached_property
+    def weight_slopes(self) -> Array:
+        """Of the weight of u in the parameters of `Predictor.weighing`: (parameters, rows)."""
+        predictor, loading = self.predictor, self.loading
+        if loading is None:
+            return np.empty((0, len(predictor.elapsed)))
+        parts = []
         if predictor.tie is not None:
-            jacobian[-1, :, :fixed] = -self.own[1] * (predictor.elapsed > 0)[:, None] * predictor.tie[:, :-1]
-        if predictor.kappa is not None:
-            jacobian[:-1, :, fixed] = self._of_design(self.window[1]) @ self.coefficients
-            if self.loading is not None and self.known is not None:
-                jacobian[-1, :, fixed] = self.loading.at(predictor.elapsed, self._of_known(self.window[1])).weights(
-                    self.own
-                )
-        return jacobian
+            parts.append(predictor.tie[:, :-1].T * (-self.own[1] * (predictor.elapsed > 0)))
+        if predictor.known is not None and self.window is not None:
+            parts.append(loading.at(predictor.elapsed, self.window[1][0].T @ self.to_known).weights(self.own)[None])
+        return np.vstack([*parts, loading.jacobian(self.own).T])
 
-    def chain(self, jacobian: Array, slopes: Array, curvatures: Array) -> tuple[Array, Array]:
+    def by_row(self, pulls: Array) -> Array:
+        """Each row's share of `gradient`: (parameters, rows)."""
+        shares = np.zeros((len(self.x), pulls.shape[1]))
+        shares[: self.slopes.shape[1]] = np.einsum("cpn,cn->pn", self.slopes, pulls[:-1])
+        shares[self.predictor.weighing] += self.weight_slopes * pulls[-1]
+        return shares
+
+    def gradient(self, pulls: Array) -> Array:
+        """Of the sum of `pulls` times `values`."""
+        predictor, gradient = self.predictor, np.zeros(len(self.x))
+        gradient[: predictor.fixed] = (predictor.design[:, :-1] @ pulls[:-1, :, None]).sum(axis=0)[:, 0]
+        if self.window is not None:
+            moved, slope = ((each @ pulls[:-1, :, None]).sum(axis=0)[:, 0] @ self.to_design for each in self.window)
+            gradient[: predictor.fixed] += moved[:-1]
+            gradient[predictor.fixed] = slope @ self.coefficients
+        gradient[predictor.weighing] += self.weight_slopes @ pulls[-1]
+        return gradient
+
+    def chain(self, pulls: Array, curvatures: Array) -> tuple[Array, Array]:
         """The gradient and the information, from each row's slopes in `values` and its information about them."""
-        predictor, size = self.predictor, len(self.x)
-        flat = jacobian.reshape(-1, size)
-        gradient = slopes.ravel() @ flat
-        mixed = np.matmul(curvatures.transpose(2, 0, 1), jacobian.transpose(1, 0, 2))
-        information = flat.T @ mixed.transpose(1, 0, 2).reshape(-1, size)
+        predictor, size, slopes, weighing = self.predictor, len(self.x), self.slopes, self.predictor.weighing
+        gradient, information, count = self.gradient(pulls), np.zeros((size, size)), slopes.shape[1]
+        across = np.zeros((count, len(weighing)))
+        for own, row in zip(slopes, curvatures):
+            information[:count, :count] += own @ np.einsum("cpn,cn->pn", slopes, row[:-1]).T
+            across += own @ (self.weight_slopes * row[-1]).T
+        information[:count, weighing] += across
+        information[weighing, :count] += across.T
+        information[weighing[:, None], weighing] += self.weight_slopes @ (self.weight_slopes * curvatures[-1, -1]).T
         # Every second derivative of the values involves kappa, or rho, or the tied loading's later scale.
         curved = [] if predictor.kappa is None else [predictor.kappa]
         if predictor.tie is not None or (predictor.loading is not None and predictor.loading.has_rho):
@@ -119,6 +158,5 @@ class Lines:
         for index in curved:
             moved, step = self.x.copy(), -1e-6 if self.x[index] > 1e-3 else 1e-6
             moved[index] += step
-            change = Lines(predictor, moved, self).jacobian() - jacobian
-            bend[index] = bend[:, index] = slopes.ravel() @ change.reshape(-1, size) / step
+            bend[index] = bend[:, index] = (Lines(predictor, moved, self).gradient(pulls) - gradient) / step
         return gradient, information - bend

@@ -9,7 +9,7 @@ import numpy as np
 
 from most_bridge.arrays import Array, Mask
 from most_bridge.inference.loading_search import HOPELESS, NEGLIGIBLE_SCALE, LoadingSearch, search_loading
-from most_bridge.inference.optimise import TOLERANCE, Box, Optimum, best_of, minimise
+from most_bridge.inference.optimise import NOISE_TOLERANCE, TOLERANCE, Box, Optimum, best_of, minimise
 from most_bridge.likelihood.ordinal.independent import Descent, Penalty, Solution
 from most_bridge.likelihood.ordinal.settling import LARGEST_SCALE, TOO_LARGE
 from most_bridge.likelihood.remedies.integral import Integral
@@ -18,6 +18,7 @@ from most_bridge.likelihood.remedies.predictor import LARGEST_SIGMA_V
 # The quadrature's error in the log-likelihood: of a fit, and of a peak that is compared or a profile that is followed.
 EXACT, CLOSE = 1e-5, 2e-3
 FIRST_SIGMA_V = 0.25
+CUSP = 1e-5
 TOO_VOLATILE = "subjects differ in volatility without limit, as when the outcomes of some never change"
 
 
@@ -26,6 +27,8 @@ class Solver:
 
     def __init__(self, likelihood: Integral) -> None:
         self.likelihood, self.box = likelihood, likelihood.predictor.box
+        # The bounds of the signed SDs stand for no limit at all.
+        self.far = np.where(self.box.lower < 0, self.box.upper, np.inf)
         self._adapted: tuple[Array, float | None, bool] | None = None
 
     def _adapt(self, x: Array, accuracy: float | None) -> bool:
@@ -37,15 +40,24 @@ class Solver:
     def solve(self, x: Array, box: Box, accuracy: float | None, penalty: Penalty | None = None) -> Solution:
         """With no `accuracy`, a rough optimum by the fewest nodes."""
         tolerance, steps, near = (0.05, 4, 0.3) if accuracy is None else (TOLERANCE, 30, 0.05)
-        x = box.clip(x)
+        x, before = box.clip(x), np.inf
+        near = near if max(self.likelihood.counts(0)) > 1 else np.inf  # Without nodes, there are none to place again.
         for _ in range(20):
             settled, descent = self._adapt(x, accuracy), Descent(self.likelihood, penalty)
             optimum = minimise(
                 descent.objective, x, box, newton=descent.newton, tolerance=tolerance, max_iterations=steps
             )
             moved, x = np.abs(optimum.x - x).max(), optimum.x
-            if moved == 0 or (optimum.converged and moved < near) or not settled:
+            is_stuck, before = not optimum.converged and abs(before - optimum.value) < 1e-7, optimum.value
+            is_hopeless = not optimum.converged and (np.abs(x) >= self.far).any()
+            if moved == 0 or (optimum.converged and moved < near) or not settled or is_stuck or is_hopeless:
                 break
+        # With uneven gaps, kappa and rho have a cusp at 0, beside which Newton's steps neither gain nor stop.
+        cusps = np.flatnonzero((box.lower == 0) & (box.upper > 0) & (x < CUSP))
+        if settled and is_stuck and len(cusps):
+            held = self.solve(x, box.holding(cusps, 0.0), accuracy, penalty)
+            if held.optimum.converged and held.optimum.value < optimum.value + NOISE_TOLERANCE:
+                return held
         if not settled:
             message = TOO_VOLATILE if self.likelihood.predictor.has_volatility else TOO_LARGE
             optimum = replace(optimum, converged=False, message=message)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from most_bridge.arrays import Array
 from most_bridge.errors import SpecError, refuse_past
@@ -53,32 +54,27 @@ class LinearRemedyFit(Remedied, TransitionMethods, LinearMostRows):  # type: ign
     def _lay_out(self) -> None:
         regression, frame, lag = self._regression, self.transitions.frame, self.transitions.lag
         # The residual is the last standard row less the others' fit. Log sigma has a column of zeros.
-        design = np.vstack([-regression.standard[:-1], np.zeros(self.nobs), regression.standard[-1]]).T
+        design = np.vstack([-regression.standard[:-1], np.zeros(self.nobs), regression.standard[-1]])
         self._to_coefficients = np.column_stack(
             [regression.transform, np.zeros(regression.size), regression.least_squares]
         )
-        self._columns, known, tie = None, None, None
+        self._columns, lift, known, tie = None, np.empty((0, 0)), None, None
         if self.spec.memory == "window":
             designs: list[Design] = [each for each in (self.design, self.loading_design) if each]
             if self.spec.loading == "tied" and not is_affine(designs, lag):
                 raise SpecError(f'With a window, loading="tied" needs a straight line in {lag}. Use loading="decay".')
             self._columns = WindowColumns(self.spec, self.transitions, designs)
             known = None if self.loading_design is None else self.loading_design.matrix(frame)
+            mean = np.vstack([np.eye(len(design))[-1], self._to_coefficients]) / -self._outcome_scale
+            lift = block_diag(mean, np.eye(0 if known is None else known.shape[1]))[self._columns.moved]
         if isinstance(self.loading, TiedLoading):
             tie = self._slope_design(frame) @ self._to_coefficients
-        self._set_predictor(np.ascontiguousarray(design[None]), known, tie)
+        self._set_predictor(design[None], lift, known, tie)
 
     def _window_changes(self, working: float) -> tuple[Array, Array]:
         assert self._columns is not None
-        size = self._regression.size
-
-        def lifted(change: Array) -> Array:
-            mean = change[:, 1 : size + 1] @ self._to_coefficients
-            mean[:, -1] += change[:, 0]
-            return np.hstack([mean / -self._outcome_scale, change[:, size + 1 :]])[None]
-
         change, slope = self._columns(working)
-        return lifted(change), lifted(slope)
+        return change[None], slope[None]
 
     def _likelihood(self) -> GaussianIntegral:
         return GaussianIntegral(self._predictor, self.transitions.starts)

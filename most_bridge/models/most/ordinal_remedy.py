@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
-from most_bridge.arrays import Array
-from most_bridge.errors import DataError, refuse_past
+from most_bridge.arrays import Array, Indices
+from most_bridge.errors import DataError, refuse_past, require_choice
 from most_bridge.formula import Design, Frame, Name
 from most_bridge.likelihood.ordinal.links import EDGE
 from most_bridge.likelihood.ordinal.separation import find_separation
@@ -56,46 +57,53 @@ class OrdinalRemedyFit(Remedied, OrdinalMostFit):  # type: ignore[misc]
             self.loading_design = averaging(self.loading_design)
         if not self.converged:
             return
-        upper, lower = lines.design[:, :, rows.intercepts : -1].transpose(0, 2, 1)
+        upper, lower = lines.slopes[:, rows.intercepts : rows.size]
         gaps = (upper - lower)[len(lower) - len(rows.gap_columns) :]
-        self._rows = replace(rows, columns=lower, gap_columns=gaps, weights=self._weights)
+        offset, offset_of = rows.offset, self.predictors.design.offset
+        if offset is not None:
+            offset = offset + np.subtract(offset_of(self._used), offset_of(model.frame))  # type: ignore[arg-type]
+        self._rows = replace(rows, columns=lower, gap_columns=gaps, weights=self._weights, offset=offset)
         self._separation = find_separation(self._rows, *self._evaluation.slopes[:2])
         if len(gaps):
             self._require_probabilities(self.predictors.matrices(self._used)[1], model.frame.index)
 
     def _lay_out(self, frame: Frame) -> None:
         rows, predictors, k = self._rows, self.predictors, self._rows.intercepts
-        design = np.zeros((2, len(rows), rows.size + 1))
-        design[:, :, k:-1] = rows.columns.T
-        design[0, :, rows.size - len(rows.gap_columns) : -1] += rows.gap_columns.T
-        design[:, :, -1] = 0 if rows.offset is None else rows.offset
-        design[0, :, :k], design[1, :, :k] = (rows.level[:, None] == np.arange(k) + side for side in (1, 0))
-        design[0, rows.level == 0, -1], design[1, rows.level == k, -1] = EDGE, -EDGE
-        known = None
+        design = np.zeros((2, rows.size + 1, len(rows)))
+        design[:, k:-1] = rows.columns
+        design[0, rows.size - len(rows.gap_columns) : -1] += rows.gap_columns
+        design[:, -1] = 0 if rows.offset is None else rows.offset
+        design[0, :k], design[1, :k] = (rows.level == np.arange(k)[:, None] + side for side in (1, 0))
+        design[0, -1, rows.level == 0], design[1, -1, rows.level == k] = EDGE, -EDGE
+        lift, known = np.empty((0, 0)), None
         if self.spec.memory == "window":
             designs: list[Design] = [
                 each for each in (predictors.design, predictors.partial_design, self.loading_design) if each
             ]
             self._columns = WindowColumns(self.spec, self.transitions, designs)
             known = None if self.loading_design is None else self.loading_design.matrix(frame)
-        self._set_predictor(design, known)
+            lift = self._lift(self._columns.moved, 0 if known is None else known.shape[1])
+        self._set_predictor(design, lift, known)
+
+    def _lift(self, moved: Indices, known: int) -> Array:
+        """Also notes which of the window's `moved` columns each of ours is, and its multiple at a row's two cuts."""
+        rows, predictors, k = self._rows, self.predictors, self._rows.intercepts
+        main, count = len(predictors.design.names), rows.size - k
+        last = main + 1 + (0 if predictors.partial_design is None else len(predictors.partial_design.names))
+        # Ours are those of the coefficients, the offset, and those of the loading's formula.
+        sources = np.concatenate([np.arange(2, main + 1), main + 1 + predictors.sources, [0], last + np.arange(known)])
+        ours = np.flatnonzero(np.isin(sources, moved))
+        pattern = np.hstack([np.ones((k, main - 1)), predictors.pattern, np.ones((k, 1 + known))])[:, ours].T
+        self._sources = np.searchsorted(moved, sources[ours])
+        self._multiples = np.array([pattern[:, level.clip(0, k - 1)] for level in (rows.level - 1, rows.level)])
+        return np.hstack([np.zeros((count + 1 + known, k)), block_diag(self._scaling.transform, np.eye(1 + known))])[
+            ours
+        ]
 
     def _window_changes(self, working: float) -> tuple[Array, Array]:
         assert self._columns is not None
-        rows, predictors, k = self._rows, self.predictors, self._rows.intercepts
-        main = len(predictors.design.names)
-        known = main + 1 + (0 if predictors.partial_design is None else len(predictors.partial_design.names))
-
-        def lifted(change: Array) -> Array:
-            sides = np.zeros((2, len(rows), rows.size + 1 + change.shape[1] - known))
-            for side, level in zip(sides, (rows.level - 1, rows.level)):
-                differing = change[:, main + 1 + predictors.sources] * predictors.pattern[level.clip(0, k - 1)]
-                side[:, k : rows.size] = np.hstack([change[:, 2 : main + 1], differing]) @ self._scaling.transform
-                side[:, rows.size], side[:, rows.size + 1 :] = change[:, 0], change[:, known:]
-            return sides
-
         change, slope = self._columns(working)
-        return lifted(change), lifted(slope)
+        return change[self._sources] * self._multiples, slope[self._sources] * self._multiples
 
     def _likelihood(self) -> OrdinalIntegral:
         return OrdinalIntegral(self._predictor, self.transitions.starts, self.link, self._weights)
@@ -127,10 +135,10 @@ class OrdinalRemedyFit(Remedied, OrdinalMostFit):  # type: ignore[misc]
         if self._cluster is None:
             return model
         slopes, sigma_v = self._evaluation.slopes * self._unit, self._predictor.sigma_v
-        by_row = np.einsum("cn,cnp->np", slopes[:3], Lines(self._predictor, self.optimum.x).jacobian())
+        by_row = Lines(self._predictor, self.optimum.x).by_row(slopes[:3])
         if sigma_v is not None:
-            by_row[:, sigma_v] = slopes[3]
-        influence = np.array([np.bincount(self._cluster[1].codes, line) for line in by_row.T]).T @ model
+            by_row[sigma_v] = slopes[3]
+        influence = np.array([np.bincount(self._cluster[1].codes, line) for line in by_row]).T @ model
         return influence.T @ influence
 
     def covariance_times(self, right: Array) -> Array:
@@ -156,8 +164,12 @@ class OrdinalRemedyFit(Remedied, OrdinalMostFit):  # type: ignore[misc]
 
         return self._on_new_rows(new, predictions)
 
+    def _link_of_rows(self, effect: str) -> Any:
+        return ScaledLink(self.link, *self._residual_scales(None, effect))
+
     def _residual_scales(self, new: Any, effect: str) -> tuple[Array, Array]:
         """The scales to average over, as (scales, rows, 1), and their shares."""
+        require_choice("effect", effect, ("average", "zero", "subject"))
         frame = self._used if new is None else Frame(new, self.frame.functions)
         if self.sigma_v and effect == "subject":
             self._modes(frame)  # refuses a subject that the fit did not see

@@ -66,10 +66,11 @@ class Remedied:
 
     # Fitting
 
-    def _set_predictor(self, design: Array, known: Array | None, tie: Array | None = None) -> None:
+    def _set_predictor(self, design: Array, lift: Array, known: Array | None, tie: Array | None = None) -> None:
+        """`lift` has a row for each of the window's moving columns."""
         window, upper = (None, 0.0) if self.window is None else (self._window_changes, self.window.fading.upper)
-        volatile = self.spec.volatility == "subject"
-        self._predictor = Predictor(design, self.transitions.elapsed, self.loading, volatile, window, upper, known, tie)
+        elapsed, volatile = self.transitions.elapsed, self.spec.volatility == "subject"
+        self._predictor = Predictor(design, elapsed, self.loading, volatile, window, lift, upper, known, tie)
 
     def _maximise_from(self, fixed: Array, loading: Array, plain_llf: float) -> None:
         predictor = self._predictor
@@ -232,9 +233,11 @@ class Remedied:
 
     def _on_new_rows(self, new: Any, predict: Callable[[Any], Any]) -> Any:
         """Predictions from the windows of a new table, empty for a row that is no transition."""
-        if new is None or self.window is None:
+        if new is None:
             return predict(new)
         frame = Frame(new, self.frame.functions)
+        if self.window is None:
+            return self.spec.on_long(frame, predict) if self.spec.is_long(frame) else predict(frame)
         windowed, rows = windowed_rows(self.window, self.kappa_x, self.spec, frame)
         return predict(windowed).set_axis(rows).reindex(range(len(frame))).set_axis(frame.index)
 
