@@ -32,14 +32,13 @@ def collation_key(text: str) -> tuple[str, str, int, str]:
     return letters.translate(_COLLATE), accented, len(accented) - len(text), text.swapcase()
 
 
-def collated(texts: Sequence[str]) -> list[str]:
-    """Sorted by `collation_key`. Plain text, such as many subjects' ids, is converted in one piece."""
+def collated(texts: Sequence[str]) -> list[int]:
+    """The order by `collation_key`. Plain text, such as many subjects' ids, is converted in one piece."""
     joined = "\x7f".join(texts)
-    if joined.isascii() and len(letters := joined.lower().translate(_COLLATE).split("\x7f")) == len(texts):
-        by_letters = dict(zip(letters, texts))
-        if len(by_letters) == len(texts):
-            return [by_letters[key] for key in sorted(letters)]
-    return sorted(texts, key=collation_key)
+    keys: Sequence[Any] = joined.lower().translate(_COLLATE).split("\x7f") if joined.isascii() else ()
+    if not len(texts) == len(keys) == len(set(keys)):
+        keys = list(map(collation_key, texts))
+    return sorted(range(len(texts)), key=keys.__getitem__)
 
 
 def label(value: Any) -> str:
@@ -89,8 +88,13 @@ class Factor:
     @classmethod
     def from_text(cls, codes: np.ndarray, texts: Sequence[str]) -> "Factor":
         """Sort the levels; `texts` may repeat, and blank ones are missing."""
-        levels = collated(list(set(filter(str.strip, texts))))
-        return cls(_positions(texts, levels)[codes], levels, kind="text")
+        distinct = list(dict.fromkeys(filter(str.strip, texts)))
+        if len(distinct) < len(texts):
+            codes = _positions(texts, distinct)[codes]
+        order, rank = np.array(collated(distinct), dtype=np.intp), np.full(len(distinct) + 1, -1)
+        rank[order] = np.arange(len(distinct))
+        values = np.array(distinct, dtype=object)[order]
+        return cls(rank[codes], values.tolist(), values=values, kind="text")
 
     @classmethod
     def from_numbers(cls, numbers: np.ndarray) -> "Factor":

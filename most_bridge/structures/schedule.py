@@ -55,6 +55,8 @@ def series_order(codes: Indices, times: Array | None = None) -> Indices:
     steps = np.diff(codes)
     if (steps >= 0).all() and (times is None or ((steps > 0) | (np.diff(times) >= 0)).all()):
         return np.arange(len(codes))
+    if codes.min() >= 0 and codes.max() < 2**16:
+        codes = codes.astype(np.uint16)  # NumPy sorts these in linear time.
     if times is None or (((np.diff(times) >= 0) | (steps != 0)).all() and np.count_nonzero(steps) == codes.max()):
         return np.argsort(codes, kind="stable")
     return np.lexsort((times, codes))

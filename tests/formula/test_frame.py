@@ -160,7 +160,7 @@ def test_plain_levels_sort_as_any_others_do():
     random = np.random.default_rng(3)
     for alphabet in ("ab_-1 ~.", "aAb\t\x00_", "a\x7fb-", "aéE_"):
         texts = list({"".join(random.choice(list(alphabet), random.integers(1, 4))) for _ in range(60)})
-        assert collated(texts) == sorted(texts, key=collation_key)
+        assert [texts[at] for at in collated(texts)] == sorted(texts, key=collation_key)
 
 
 def test_many_columns_are_read_as_few_are():

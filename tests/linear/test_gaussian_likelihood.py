@@ -8,6 +8,7 @@ import most_bridge as mb
 from most_bridge.inference.optimise import minimise
 from most_bridge.likelihood.gaussian import batched, engine
 from most_bridge.likelihood.gaussian.layout import shared_patterns
+from most_bridge.likelihood.gaussian.search.moments import expected_curvature
 from most_bridge.likelihood.gaussian.solvers.basic import DenseSolver
 from tests.linear.plain import correlation_matrix, differences, gaussian_loglik, same
 from validation.designs import correlated_study, floor_exp
@@ -175,3 +176,20 @@ def test_the_linear_transition_model(loading, shape):
     )
     assert fit.loglik_at(point) == pytest.approx(plain, rel=1e-11)
     assert_gradient(fit.objective, fit.x + 0.05)
+
+
+def test_the_expected_curvature_is_fishers_information():
+    table = study(own_times=True)
+    objective = unfitted("y ~ time + tx", table, random=FORM).solution.objective
+    level, rows, x = objective.random[0], objective.likelihood.regression.rows, np.array([0.7, -0.3, 0.4])
+    together = same(table.id.sort_values())
+
+    def covariance(at):
+        scaled = level.columns @ level.factor(at[:-1])
+        return np.exp(2 * at[-1]) * (np.eye(rows) + together * (scaled @ scaled.T))
+
+    at = np.append(x, 0.0)
+    slopes = [np.linalg.solve(covariance(at), covariance(at + h) - covariance(at - h)) / 2e-5 for h in 1e-5 * np.eye(4)]
+    information = np.einsum("aij,bji->ab", slopes, slopes) / 2
+    profiled = np.linalg.inv(np.linalg.inv(information)[:3, :3])
+    np.testing.assert_allclose(expected_curvature(objective, x), profiled, rtol=1e-6)

@@ -78,7 +78,7 @@ def test_a_term_that_is_not_one_mean_for_whole_subjects_is_kept(formula):
     assert fit.objective.likelihood.absorbed is None
 
 
-@pytest.mark.parametrize("model", ["gls", "slope"])
+@pytest.mark.parametrize("model", ["gls", "weighted"])
 def test_a_rehearsal_saves_evaluations_and_ends_at_the_same_fit(model, monkeypatch):
     table, formula = untidy(150, 6, covariates=60), f"y ~ time + {covariates(60)}"
     fit = MODELS[model](formula, table)

@@ -84,13 +84,13 @@ class Elimination:
             self.levels.append(_Level(factor, own, scaled, inverse, reduced, flat))
         self.gram, self.cancelled = gram, bool((gram.diagonal() < CANCELLED * squares).any())
 
-    def backward(self, mix: Array, by_factors: bool = True) -> tuple[list[Array], Array]:
+    def backward(self, mix: Array, by_factors: bool = True, effects_only: bool = False) -> tuple[list[Array], Array]:
         """Differentiate `log_determinant + trace(mix' gram mix)`.
 
         Returns the gradient in each factor, if `by_factors`, and for each block the coefficients `C` of its columns `Z`
         such that the same derivative in the residual covariance `R` is that of `trace(T' R^-1 T)`, for
         `T = [X y] mix + Z C`. The first columns of `C` are minus the predicted effects of each column of `mix`; the
-        others are a root of the effects' conditional covariance.
+        others are a root of the effects' conditional covariance. `effects_only` keeps just those of its last column.
         """
         gradients, outer = [], None
         self._standardised = []
@@ -108,13 +108,15 @@ class Elimination:
             inverse = transposed(level.inverse) * root_weights
             if cross is not None:
                 gradients.append(self._by_factor(level, cross, spherical, inverse * root_weights))
+            if effects_only and len(self.levels) == 1:
+                return gradients, (-level.factor @ spherical[:, -1])[:, None]
             own = np.concatenate([-spherical, inverse], axis=1)
             own = (level.factor @ own.reshape(size, -1)).reshape(own.shape)
             if outer is not None:
                 own = np.concatenate([own, np.concatenate([outer, np.zeros((len(outer), size, own.shape[2]))], axis=1)])
             outer = own if nesting is None else own.take(nesting.parents, axis=2)
         assert outer is not None
-        return gradients[::-1], outer
+        return gradients[::-1], outer[:, mix.shape[1] - 1, None] if effects_only else outer
 
     def _by_factor(self, level: _Level, cross: Array, spherical: Array, weighted_inverse: Array) -> Array:
         size = len(level.factor)

@@ -194,11 +194,12 @@ class GaussianLikelihood:
         result, mix = self._profile(gram, log_determinant, point)
         result.repaired = any(each.repaired for each in factorisations)
         coefficients, mix = None, mix if derivatives else mix[:, -1:]
+        by_residuals = derivatives and (not plain or point.loading is not None)
         if elimination is not None:
-            gradients, coefficients = elimination.backward(mix, derivatives and point.loading is None)
+            gradients, coefficients = elimination.backward(mix, derivatives and point.loading is None, not by_residuals)
             result.by_factors = [gradient / 2 for gradient in gradients]
-            result.effects = coefficients[:, mix.shape[1] - 1] / -mix[-1, -1]
-        if derivatives and (not plain or point.loading is not None):
+            result.effects = coefficients[:, (mix.shape[1] - 1) * by_residuals] / -mix[-1, -1]
+        if by_residuals:
             self._differentiate_residuals(result, point, data, factorisations, mix, coefficients)
         return result
 

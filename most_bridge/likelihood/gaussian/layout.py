@@ -85,10 +85,10 @@ def shared_patterns(keys: Array, starts: Indices, sizes: Indices) -> Indices:
     for index, key in enumerate(keys):
         mixed += key * (np.sqrt(index + 2.5) / (np.abs(key).max() or 1.0))
     hashes = np.add.reduceat(mixed * np.sqrt(place + np.pi), starts) + sizes * np.e
+    if np.diff(np.sort(hashes)).all():
+        return np.arange(len(starts))
     _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
     template = first[inverse]
-    if len(first) == len(starts):
-        return template
     # A hash only proposes: blocks that differ from their template after all stand alone.
     template = np.where(sizes[template] == sizes, template, np.arange(len(starts)))
     differs = (keys != keys.take(np.repeat(starts[template], sizes) + place, axis=1)).any(axis=0)

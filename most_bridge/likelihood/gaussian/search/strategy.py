@@ -16,6 +16,7 @@ from most_bridge.likelihood.gaussian.search.boundaries import (
     settle_boundaries,
 )
 from most_bridge.likelihood.gaussian.search.descent import descend, explore
+from most_bridge.likelihood.gaussian.search.moments import expected_curvature
 from most_bridge.likelihood.gaussian.search.rehearsal import rehearsed
 from most_bridge.likelihood.gaussian.search.starts import scattered, starting_values
 from most_bridge.likelihood.gaussian.whole import WholeLikelihood, fits_whole
@@ -78,7 +79,8 @@ class Solution:
 
 def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array | None = None) -> Solution:
     correlation, tried = objective.correlation, [next(starts)]
-    optima = [descend(objective, *(rehearsed(objective, tried[0]) if curvature is None else (tried[0], curvature)))]
+    known = expected_curvature(objective, tried[0]) if curvature is None else curvature
+    optima = [descend(objective, *(rehearsed(objective, tried[0]) if known is None else (tried[0], known)))]
     multimodal = correlation is not None and correlation.multimodal and curvature is None
     scanned = _along_scan(objective, optima[0]) if multimodal else None
     in_doubt = not _beyond_doubt(objective, optima[0])
