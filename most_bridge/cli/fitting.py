@@ -11,7 +11,6 @@ from typing import Any
 import most_bridge
 from most_bridge.cli.model_file import ModelFile
 from most_bridge.errors import SpecError
-from most_bridge.report.html import Entry, report_path, require_arms, write_report
 from most_bridge.tables import read_table
 
 JSON_FORMAT = 1
@@ -35,7 +34,9 @@ def run_fit(
 ) -> bool:
     """Whether R agrees, or was not asked."""
     if report is not None:
-        report_path(report)
+        from most_bridge.report import html
+
+        html.report_path(report)
     elif by is not None:
         raise SpecError("--by applies to the report. Give --report FILE.html too.")
     model_file = ModelFile.read(model)
@@ -44,7 +45,8 @@ def run_fit(
     started = time.perf_counter()
     fit = model_file.fit(table)
     seconds = time.perf_counter() - started
-    require_arms(fit, by)
+    if report is not None:
+        html.require_arms(fit, by)
     if not as_json:
         print(fit.summary(), flush=True)
     check = None
@@ -57,8 +59,8 @@ def run_fit(
         print(f"\n{check}")
     if report is not None:
         progress(f"Writing {report}")
-        entry = Entry(model.stem, fit, check, seconds=seconds, by=by)
-        write_report(report, entry, title=f"{model.name} fitted to {data.name}", notes=map(_file_hash, (model, data)))
+        entry, hashes = html.Entry(model.stem, fit, check, seconds=seconds, by=by), map(_file_hash, (model, data))
+        html.write_report(report, entry, title=f"{model.name} fitted to {data.name}", notes=hashes)
     return check is None or check.ok
 
 

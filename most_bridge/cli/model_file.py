@@ -14,6 +14,7 @@ from most_bridge.errors import MostBridgeError, SpecError, refuse_past, require_
 
 FORMAT = 1
 MODELS = ("gls", "lme", "most", "orm", "glmm", "dynamics")
+LINEAR = ("gls", "lme")
 MAX_BYTES = 1_000_000
 
 
@@ -21,6 +22,8 @@ MAX_BYTES = 1_000_000
 class ModelFile:
     model: str
     arguments: dict[str, Any]
+    inference: str | None = None
+    cluster: str | None = None
 
     @classmethod
     def read(cls, path: Path) -> "ModelFile":
@@ -58,24 +61,39 @@ class ModelFile:
             )
         model = content.pop("model")
         require_choice("model", model, MODELS)
+        inference, cluster = _inference(content) if model in LINEAR else (None, None)
         _check_names(model, content)
         # In the other models, weights is the name of a column.
-        for name in ("correlation", "random", *(["weights"] if model in ("gls", "lme") else [])):
+        for name in ("correlation", "random", *(["weights"] if model in LINEAR else [])):
             if name in content:
                 content[name] = read_structure(content[name])
-        return cls(model, content)
+        return cls(model, content, inference, cluster)
 
     def fit(self, table: Any) -> Any:
-        return getattr(most_bridge, self.model)(data=table, **self.arguments)
+        fit = getattr(most_bridge, self.model)(data=table, **self.arguments)
+        return fit if self.inference is None else fit.inference(self.inference, self.cluster)
+
+
+def _inference(content: dict[str, Any]) -> tuple[str | None, str | None]:
+    """Take out the arguments of `fit.inference`, so that a mistake in them is found before the fit."""
+    method, cluster = content.pop("inference", None), content.pop("cluster", None)
+    if method is not None:
+        from most_bridge.models.linear.inference import METHODS
+
+        require_choice("inference", method, METHODS)
+    elif cluster is not None:
+        raise SpecError('cluster applies to robust standard errors. Add a line such as inference = "bias-reduced".')
+    return method, cluster
 
 
 def _check_names(model: str, given: Iterable[str]) -> None:
     parameters = dict(inspect.signature(getattr(most_bridge, model)).parameters)
     del parameters["data"]
+    known = [*parameters, *("inference", "cluster") * (model in LINEAR)]
     for name in given:
-        if name not in parameters:
-            near = difflib.get_close_matches(name, parameters, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(parameters)}."
+        if name not in known:
+            near = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(known)}."
             raise SpecError(f"{model} has no argument {name!r}. {hint}")
     missing = [name for name, found in parameters.items() if found.default is found.empty and name not in given]
     if missing:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from most_bridge.bridge.columns import used_frame
+from most_bridge.bridge.families import adapter
 from most_bridge.errors import MostBridgeError
 from most_bridge.files import as_path, write_atomically
 from most_bridge.formula import Factor
@@ -97,6 +98,7 @@ class Golden:
 
     def check(self, fit: Any, name: FilePath = "the golden") -> Check:
         """Compare a fit with R's stored results, if they are for its model and data."""
+        adapter(fit)  # refuses what is not a fit
         advice = "If that is intended, record it again from R."
         if (model := model_text(fit)) != self.model:
             raise GoldenChangedError(

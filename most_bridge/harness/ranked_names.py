@@ -6,9 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from most_bridge.harness.record import Record, Reference
-from most_bridge.report.privacy import INTERCEPT, has_many_intercepts
 
+# With more intercepts than this, their names would list the outcome's values.
+MOST_INTERCEPTS = 20
+INTERCEPT = "y>="
 _THRESHOLD = re.compile(rf"{INTERCEPT}[^\s,:]*[^\s,:.]")
+
+
+def has_many_intercepts(fit: Any) -> bool:
+    return hasattr(fit, "separated") and fit.outcome.size > MOST_INTERCEPTS + 1
 
 
 def ranked_names(fit: Any) -> dict[str, str]:

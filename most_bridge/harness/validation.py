@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from most_bridge.bridge.families import adapter
+from most_bridge.errors import DataError
 from most_bridge.harness.check import Check
 from most_bridge.harness.comparison import compare
 from most_bridge.harness.record import Key, Record, Reference, native_record, read_reference
@@ -21,7 +22,22 @@ def validate(fit: Any, *, timeout: float | None = None) -> Check:
     seconds, 600 by default.
     """
     check = judge(fit, ask_r(fit, timeout=timeout))
+    if not check.ok and fit.converged:
+        _require_ordinary_time_unit(fit)
     return dataclasses.replace(check, seconds=time_fit(fit) if fit.converged else None)
+
+
+def _require_ordinary_time_unit(fit: Any) -> None:
+    """A decay per unit of time can round to 0 or 1. R is then sent a number that no longer stands for the fit."""
+    for key, value in fit.estimates.items():
+        if key not in (("loading", "rho"), ("correlation", "Phi")) or key in fit.held:
+            continue
+        is_lost = value == 0 and abs(fit.loglik_at(fit.estimates) - fit.llf) > 1e-6
+        if is_lost or (1 - 1e-9 < value < 1 and key not in fit.boundary):
+            raise DataError(
+                f"R cannot check this fit: {key[1]} is a decay per unit of time, and in these units it rounds to "
+                f"{value:.0f}. Rescale the times so that visits are about 1 apart, and fit again."
+            )
 
 
 def ask_r(fit: Any, *, timeout: float | None = None) -> Reference:

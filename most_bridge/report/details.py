@@ -13,7 +13,7 @@ import pandas as pd
 
 from most_bridge.errors import DataError, LimitError, MostBridgeError, refuse_past
 from most_bridge.formula.factor import label
-from most_bridge.report.privacy import MOST_INTERCEPTS, has_many_intercepts
+from most_bridge.harness.ranked_names import MOST_INTERCEPTS, has_many_intercepts
 
 REPLICATES, SEED = 200, 1
 MOST_TIMES = 8

@@ -19,7 +19,7 @@ import scipy
 
 import most_bridge
 from most_bridge.bridge.rendering import r_model_call
-from most_bridge.errors import MostBridgeError, SpecError, refuse_past
+from most_bridge.errors import MostBridgeError, SpecError, refuse_past, require
 from most_bridge.files import write_atomically
 from most_bridge.harness.check import Check, Verdict
 from most_bridge.harness.goldens import column_hashes
@@ -117,13 +117,15 @@ def write_report(
     20,000 rows each. `error` says why the work stopped before all its models were fitted.
     """
     path, entries = report_path(path), _entries(models)
-    if not (details is None or isinstance(details, bool)):
-        raise SpecError(f"details must be True, False or None, not {details!r:.60}.")
+    require(details is None or isinstance(details, bool), "details", details, "True, False or None")
+    require(isinstance(title, str), "title", title, "text")
+    require(error is None or isinstance(error, str), "error", error, "text or None")
+    require(notes is None or np.iterable(notes), "notes", notes, "text or a list of texts")
     fits = [entry.fit for entry in entries if entry.fit is not None]
     mask, few = Mask(*fits), sum(map(has_details, fits)) <= MOST_DETAILED_MODELS
     sections = [_section(entry, mask, details, few) for entry in entries]
     counts = Counter(section.verdict for section in sections)
-    notes = [notes] if isinstance(notes, str) else list(notes)
+    notes = [notes] if isinstance(notes, str) else [] if notes is None else list(notes)
     if details is None and not few:
         notes.append(
             f"Figures, diagnosis and occupancy are left out of a report of more than {MOST_DETAILED_MODELS} models. "

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.errors import DataError, SpecError, refuse_past, require_choice
+from most_bridge.errors import DataError, SpecError, refuse_past, require_choice, require_flags, require_names
 from most_bridge.formula import Factor, Frame
 from most_bridge.models.fit import check_level
 from most_bridge.models.gaussian_shared import residual_type
@@ -30,6 +30,7 @@ def plot_residuals(
     fit: "LinearFit", type: str = "pearson", against: str | None = None, by: str | None = None
 ) -> Figure:
     """Residuals against the fitted values or the column `against`, with a panel for each level of `by`."""
+    require_names(**{role: name for role, name in (("against", against), ("by", by)) if name is not None})
     residuals, (groups, titles) = fit._residuals(type), _panels_by(fit, by)
     x, ticks = (fit._fitted[-1], None) if against is None else _axis(fit.problem.arrangement.frame, against)
     figure, axes = panels(len(titles), size=SIZE if by is None else (3.6, 3), sharex=True, sharey=True)
@@ -46,6 +47,7 @@ def plot_residuals(
 
 def plot_qq(fit: "LinearFit", type: str = "normalized", effects: bool = False) -> Figure:
     """Normal quantiles of the residuals or, with `effects`, of each random effect. The line joins the quartiles."""
+    require_flags(effects=effects)
     samples = {_residual_label(type): fit._residuals(type)}
     if effects:
         tables = fit._effect_tables().items()
@@ -105,11 +107,12 @@ def plot_subjects(fit: "LinearFit", time: str | None = None, subjects: Any = Non
     if groups is None:
         raise SpecError("The model has no groups, so there are no subjects to plot.")
     time = _time_column(fit, groups.first_rows[groups.codes]) if time is None else time
+    require_names(time=time)
     x, ticks = _axis(arrangement.frame, time)
     if subjects is None:
         chosen = np.unique(np.linspace(0, groups.count - 1, DEFAULT_SUBJECTS).round().astype(int))
     else:
-        listed = [subjects] if np.isscalar(subjects) else list(subjects)
+        listed = list(subjects) if np.iterable(subjects) and not isinstance(subjects, str) else [subjects]
         chosen = np.unique(
             [code for each in listed[: MOST_PANELS + 1] for code in groups.codes[fit._rows_of_individual(each)]]
         )

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from most_bridge.formula import Factor, Formula, Frame, parse_expression
+from most_bridge.harness.ranked_names import INTERCEPT, has_many_intercepts
 from most_bridge.structures.base import Structure
 
 MASK = "•••"
-# With more intercepts than this, their names would list the outcome's values.
-MOST_INTERCEPTS = 20
-INTERCEPT = "y>="
 
 _ID_NAMES = r"(?:\w+[._])?(?:id|subj|subject|u?subjid|patient|patid|participant)"
 _VALUES = r"""(?:c\([^)]*\)|"[^"]*"|'[^']*'|\d[\d.:L]*)"""
@@ -72,10 +70,6 @@ class Mask:
     def message(self, text: object) -> str:
         """For an error, which may name a subject that no fit knows."""
         return self(_IN_ERRORS.sub(lambda found: found[0].removesuffix(found[1]) + MASK, str(text)))
-
-
-def has_many_intercepts(fit: Any) -> bool:
-    return hasattr(fit, "separated") and fit.outcome.size > MOST_INTERCEPTS + 1
 
 
 def identifier_columns(fit: Any) -> dict[str, Factor]:

@@ -5,9 +5,10 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from most_bridge.harness.check import LAYERS, Check, Comparison
+from most_bridge.harness.ranked_names import INTERCEPT, MOST_INTERCEPTS, has_many_intercepts
 from most_bridge.harness.record import Estimate, Key, label
 from most_bridge.models.summary import HEADINGS
-from most_bridge.report.privacy import INTERCEPT, MOST_INTERCEPTS, Mask, has_many_intercepts
+from most_bridge.report.privacy import Mask
 
 MOST_ROWS = 150
 MOST_FAILURES = 20

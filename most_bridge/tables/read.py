@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from most_bridge.errors import DataError, MostBridgeError, SpecError, refuse_past
+from most_bridge.errors import DataError, MostBridgeError, SpecError, refuse_past, require
 from most_bridge.files import as_path
 from most_bridge.tables.sheets import read_delimited, read_workbook
 from most_bridge.tables.typed import read_parquet, read_rds, read_statistical
@@ -24,6 +24,8 @@ def read_table(path: str | os.PathLike[str], *, sheet: str | None = None, encodi
     Stata file; the default is UTF-8, or what a SAS or Stata file declares.
     """
     path = as_path(path)
+    require(encoding is None or isinstance(encoding, str), "encoding", encoding, 'text such as "cp1252"')
+    require(sheet is None or isinstance(sheet, str), "sheet", sheet, "the name of a sheet")
     readers: dict[str, Callable[[Path], pd.DataFrame]] = {
         **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), partial(read_delimited, encoding=encoding or "utf-8")),
         **dict.fromkeys(_WORKBOOKS, partial(read_workbook, sheet=sheet)),

@@ -16,6 +16,8 @@ linear_model <- function(formula, data, random = NULL, correlation = NULL, weigh
   x <- model.matrix(formula, frame)
   y <- as.numeric(model.response(frame))
   model <- list(data = data, x = x, y = y, effects = effects, free_rows = nrow(x) - reml * ncol(x))
+  # lme gives up on columns of very different sizes. Dividing by powers of two changes no digit.
+  model$units <- if (is.null(effects)) rep(1, ncol(x)) else 2^round(log2(unname(colMeans(x^2))) / 2)
   variance <- if (!is.null(weights)) Initialize(varFunc(weights), data)
   if (is.null(effects)) {
     model$structure <- glsStruct(varStruct = variance)
@@ -33,7 +35,7 @@ linear_model <- function(formula, data, random = NULL, correlation = NULL, weigh
     }
     model$structure <- lmeStruct(reStruct = effects, varStruct = variance)
   }
-  columns <- cbind(model$z, x, y)
+  columns <- cbind(model$z, x / rep(model$units, each = nrow(x)), y)
   dimnames(columns) <- list(NULL, seq_len(ncol(columns)))
   attr(model$structure, "conLin") <- list(Xy = columns, dims = dims, logLik = 0, sigma = 0, fixedSigma = FALSE)
   model
@@ -65,13 +67,20 @@ with_structures <- function(model, correlation = NULL, variance = model$structur
 
 # nlme's estimates of the coefficients and sigma given the rest, with their log-likelihood.
 conditional_fit <- function(model) {
+  fit <- nlme_fit(model)
   if (is.null(model$effects)) {
-    fit <- glsEstimate(model$structure)
-    c(fit, list(root = fit$varBeta))
-  } else {
-    fit <- nlme_internal("MEestimate")(model$structure, model$groups)
-    c(fit, list(root = fit$varFix))
+    return(c(fit, list(root = fit$varBeta)))
   }
+  reml <- model$free_rows < nrow(model$x)
+  list(
+    logLik = fit$logLik - reml * sum(log(model$units)), sigma = fit$sigma, beta = fit$beta / model$units,
+    root = fit$varFix / rep(model$units, each = length(model$units))
+  )
+}
+
+# The same as nlme holds them, for the columns in their `units`.
+nlme_fit <- function(model) {
+  if (is.null(model$effects)) glsEstimate(model$structure) else nlme_internal("MEestimate")(model$structure, model$groups)
 }
 
 # From the likelihood with sigma profiled out to the likelihood at a given sigma. lme()'s own path for a
@@ -82,7 +91,7 @@ loglik_at_sigma <- function(model, fit, sigma) {
 
 # One pass of nlme's outer loop: weights that depend on fitted(.) are renewed from the current fit.
 renew_weights <- function(model) {
-  attr(model$structure, if (is.null(model$effects)) "glsFit" else "lmeFit") <- conditional_fit(model)
+  attr(model$structure, if (is.null(model$effects)) "glsFit" else "lmeFit") <- nlme_fit(model)
   update(model$structure, model$data)$varStruct
 }
 

@@ -21,6 +21,9 @@ most_transitions <- function(data, y, subject, time, previous = NULL, absorbing 
   data <- as.data.frame(data)
   data <- data[complete.cases(data[c(subject, time)]), , drop = FALSE]
   data <- data[order(data[[subject]], data[[time]]), , drop = FALSE]
+  # A lag made by shifting a long table is empty in each first row, which is the baseline.
+  later <- duplicated(data[[subject]])
+  if (!is.null(previous) && all(is.na(data[[previous]][!later]))) data <- data[later, , drop = FALSE]
   unordered <- function(x) if (is.factor(x)) factor(x, levels(x), ordered = FALSE) else x
   outcome <- eval(y[[2]], data, environment(y))
   outcome <- unordered(if (is.matrix(outcome)) outcome[, 1] else outcome)

@@ -142,7 +142,10 @@ ordinal_peer <- function(fit, model) {
 # rms names and orders columns in its own way, so they are matched by value.
 ordinal_from_rms <- function(fit, model, k) {
   slopes <- k + seq_len(ncol(model$x))
-  position <- vapply(seq_along(slopes), function(j) k + which.min(colSums(abs(fit$x - model$x[, j]))), 0)
+  probes <- sin(outer(seq_len(nrow(model$x))^1.5, 1:4))
+  theirs <- if (length(slopes)) crossprod(probes, unclass(fit$x))
+  ours <- crossprod(probes, model$x)
+  position <- vapply(seq_along(slopes), function(j) k + which.min(colSums(abs(theirs - ours[, j]))), 0)
   # robcov leaves its whole matrix in the fit; otherwise vcov must be asked for the intercepts.
   covariance <- if (is.null(model$cluster)) vcov(fit, intercepts = "all") else fit$var
   order <- c(seq_len(k), position)

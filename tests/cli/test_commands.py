@@ -92,8 +92,8 @@ def test_a_mismatch_exits_with_1(run, monkeypatch):
         ("fit model.toml absent.csv", MILK, "no data file at absent.csv"),
         ("fit milk.csv model.toml", MILK, "not valid TOML"),
         ("fit model.toml milk.csv", MILK.replace("Diet", "diet"), "Did you mean 'Diet'"),
-        ("fit model.toml", MILK, "Missing argument"),
-        ("fitt", MILK, "No such command"),
+        ("fit model.toml", MILK, "required: DATA"),
+        ("fitt", MILK, "invalid choice"),
     ],
 )
 def test_bad_input_exits_with_2(run, command, model, message):
@@ -158,9 +158,15 @@ def test_doctor_lists_versions(run):
 def test_the_model_files_in_the_manual_fit(run):
     page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text(encoding="utf-8")
     models = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
-    assert len(models) == 3
+    assert len(models) == 4
     for model in models:
         Path("model.toml").write_text(model)
         mb.datasets.load("ordinal_trial" if "absorbing" in model else "trial").to_csv("trial.csv", index=False)
         result = run("fit model.toml trial.csv")
         assert result.status == 0, result.err
+
+
+def test_a_plain_fit_imports_neither_the_report_nor_the_bridge(run):
+    command = [sys.executable, "-X", "importtime", "-m", "most_bridge.cli", "fit", "model.toml", "milk.csv"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not re.search(r"matplotlib|jinja2|most_bridge\.(report|bridge|harness)", result.stderr)

@@ -118,3 +118,26 @@ def test_a_mistyped_value_fits_or_is_refused(tmp_path_factory, data):
     with contextlib.suppress(mb.MostBridgeError):
         model_file = read(tmp_path_factory.getbasetemp(), "\n".join(map(" = ".join, arguments.items())))
         assert model_file.fit(mb.datasets.load("ordinal_trial")[:150]).converged
+
+
+@pytest.mark.parametrize(("method", "cluster"), [("kenward-roger", None), ("bias-reduced", "id")])
+def test_inference_is_that_of_the_fit(tmp_path, method, cluster):
+    text = f'model = "lme"\nformula = "y ~ time"\nrandom = "~ 1 | id"\ninference = "{method}"\n'
+    table = mb.datasets.load("trial")[:200]
+    found = read(tmp_path, text + f'cluster = "{cluster}"' * bool(cluster)).fit(table)
+    plain = mb.lme("y ~ time", table, random="~ 1 | id")
+    assert found.tidy().equals(plain.inference(method, cluster).tidy()) and not found.tidy().equals(plain.tidy())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (GLS + 'inference = "KR"', "inference must be one of"),
+        (GLS + 'cluster = "id"', "cluster applies to robust"),
+        (GLS + 'inferense = "empirical"', "Did you mean 'inference'"),
+        ('model = "orm"\nformula = "y ~ time"\ninference = "empirical"', "orm has no argument 'inference'"),
+    ],
+)
+def test_a_mistake_in_inference_is_found_before_the_fit(tmp_path, text, message):
+    with pytest.raises(mb.SpecError, match=message):
+        read(tmp_path, text)

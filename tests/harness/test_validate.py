@@ -191,3 +191,20 @@ def test_a_users_own_structure_is_unknown_to_r():
 def test_only_a_fit_can_be_validated():
     with pytest.raises(mb.SpecError, match="Expected a fitted model"):
         mb.validate("y ~ x")
+
+
+@needs_r
+def test_columns_of_very_different_sizes_are_checked_though_lme_gives_up():
+    table = orthodont().assign(distance=lambda rows: rows["distance"] * 1e12, age=lambda rows: rows["age"] * 1e-6)
+    options = {"subject": "Subject", "time": "age", "family": "gaussian", "loading": "flat"}
+    assert_verdict(mb.most("distance ~ yprev + age", table, **options), "r_failed")
+    table["age"] *= 1e-12
+    assert_verdict(mb.lme("distance ~ age", table, random="~ 1 | Subject"), "r_failed")
+
+
+@needs_r
+def test_a_decay_that_rounds_to_zero_is_named_and_is_no_mismatch():
+    table = mb.datasets.load("Milk").assign(Time=lambda rows: rows["Time"] * 1e-6)
+    fit = mb.most("protein ~ yprev + Diet", table, subject="Cow", time="Time", family="gaussian")
+    with pytest.raises(mb.DataError, match="rho is a decay per unit of time"):
+        mb.validate(fit)
