@@ -1,12 +1,15 @@
 """The filter, the modes and the joint likelihood against dense multivariate normal versions."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
+import most_bridge as mb
 from most_bridge.datasets.dynamics import simulated_dynamics
-from most_bridge.likelihood.dynamics import kalman
+from most_bridge.likelihood.dynamics import kalman, modes
 from most_bridge.likelihood.dynamics.empirical_bayes import Pooling, run_passes
 from most_bridge.likelihood.dynamics.joint import JointLikelihood
 from most_bridge.likelihood.dynamics.series import Series
@@ -143,3 +146,17 @@ def test_predictions_equal_the_dense_conditional_mean(bayes, data):
     predicted = bayes.predict({"id": np.full(len(times), 4), "time": times})
     np.testing.assert_allclose(predicted, prior + covariance[:, :n] @ weights, rtol=1e-10)
     np.testing.assert_allclose(bayes.fitted()[rows.index], predicted[:n], rtol=1e-10)
+
+
+def test_each_subject_is_at_its_highest_peak():
+    """Rounding gives one of these subjects a second, slower peak that a fixed slow start steps over."""
+    data = simulated_dynamics(50, 40, seed=9)
+    fit = mb.dynamics("y", data.assign(y=data["y"].round().clip(3, 7)), subject="id", time="time")
+    series, done = fit.panel.series, fit.passes[0]
+
+    def peaks(starts):
+        return modes._climb(series, done.prior, np.log(starts), np.log(done.error), 1e-9).value
+
+    found = peaks(modes.softplus(modes.SIGNS * done.raw[:, :2]))
+    for start in itertools.product([0.005, 0.05, 0.5, 5], [0.15, 0.7, 3]):
+        assert (found < peaks(np.tile(start, (50, 1))) + 1e-5).all()

@@ -14,6 +14,8 @@ from most_bridge.likelihood.dynamics.series import Series
 CLOSE = 1e-3
 # The Hessian takes a finer rule than it needs while that costs fewer rows than this to filter.
 CHEAP = 100_000
+# In SDs of the prior that the search started from.
+FAR = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,21 @@ def maximise(series: Series, found: Passes) -> JointOptimum:
         optimum = _continue(coarse, optimum, 1e-6, confirm=True)
         if not optimum.converged:
             return JointOptimum(optimum, coarse, coarse, 0.0)
-        rule, accuracy = rule.settled(optimum.x)
-        if accuracy < close:
-            optimum = _onto_boundary(rule, _continue(rule, optimum, 1e-9, confirm=False))
-        else:
-            optimum = replace(optimum, converged=False, message="the quadrature did not settle")
+        rule, optimum, accuracy = _polish(rule, optimum, close)
     affordable = [nodes for nodes in RULES if nodes <= rule.nodes and nodes**2 * len(series.y) <= CHEAP]
     return JointOptimum(optimum, rule, replace(rule, nodes=max([coarse.nodes, *affordable])), accuracy)
+
+
+def _polish(rule: JointLikelihood, optimum: Optimum, close: float) -> tuple[JointLikelihood, Optimum, float]:
+    """A rule's accuracy holds only near where it settled, so a search that goes far is followed by another."""
+    for _ in range(4):
+        rule, accuracy = rule.settled(start := optimum.x)
+        if not accuracy < close:
+            break
+        optimum = _continue(rule, optimum, 1e-9, confirm=False)
+        if not optimum.converged or np.abs(optimum.x - start).max() < FAR:
+            return rule, _onto_boundary(rule, optimum), accuracy
+    return rule, replace(optimum, converged=False, message="the quadrature did not settle"), accuracy
 
 
 def _continue(rule: JointLikelihood, last: Optimum, tolerance: float, confirm: bool) -> Optimum:

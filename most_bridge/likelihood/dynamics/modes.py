@@ -11,8 +11,12 @@ from most_bridge.likelihood.dynamics.series import SIGNS, SMALLEST_ERROR, Series
 
 # The weak prior of the raw error SD, in every pass.
 ERROR_CENTRE, ERROR_SD = -0.5, 2.0
-# A posterior can have two peaks: a slow, quiet process under much error, and a fast, loud one. (-drift, diffusion)
-OTHER_STARTS = np.log([[0.03, 0.1], [2.0, 1.5]])
+# A posterior can have two peaks: a slow, quiet process under much error, and a fast, loud one. The first is sought
+# at these multiples of a subject's (-drift, diffusion), and the second from these values.
+SLOWER, FAST = np.log([1 / 12, 0.8]), np.log([2.0, 1.5])
+# A climb has joined a known mode when its next step, a short one, ends this close to it on the log scale.
+JOINED = 0.15
+ROUGH, EXACT = 1e-3, 1e-11
 STEP = 1e-6
 _SHIFTS = np.vstack([np.zeros(3), STEP * np.eye(3)])
 
@@ -58,7 +62,7 @@ class _Points:
 
     def inverse_curvature(self) -> Array:
         """The inverse Hessian in `logs`, with negative curvature reflected so that Newton's step goes downhill."""
-        (a, b), (_, c) = np.nan_to_num(self.hessian[:, :2, :2]).T
+        (a, b), (_, c) = np.where(np.isfinite(self.hessian), self.hessian, 0)[:, :2, :2].T
         # One rotation makes a 2 x 2 matrix diagonal, in a fraction of the time of a call to LAPACK for each.
         angle = np.arctan(np.divide(2 * b, a - c, out=np.full(len(b), np.inf), where=a != c)) / 2
         cos, sin, shift = np.cos(angle), np.sin(angle), b * np.tan(angle)
@@ -94,8 +98,10 @@ def _evaluate(series: Series, prior: Prior, logs: Array, log_error: float) -> _P
     )
 
 
-def _climb(series: Series, prior: Prior, logs: Array, log_error: float, tolerance: float = 1e-11) -> _Points:
-    """Each subject has its own step length, and leaves the batch when it has converged."""
+def _climb(
+    series: Series, prior: Prior, logs: Array, log_error: float, tolerance: float, known: Array | None = None
+) -> _Points:
+    """Each subject has its own step length, and leaves the batch when it has converged or nears a `known` mode."""
     points = _evaluate(series, prior, logs, log_error)
     length = np.ones(len(logs))
     for _ in range(200):
@@ -104,6 +110,8 @@ def _climb(series: Series, prior: Prior, logs: Array, log_error: float, toleranc
         noise = 1e-13 * (np.abs(points.value) + series.lengths)
         stuck = length < 1e-8
         points.converged[:] = decrement < np.where(stuck, 1e-6, tolerance) + noise
+        if known is not None:
+            stuck |= np.maximum(np.abs(points.logs + step - known), np.abs(step) / 4).max(axis=1) < JOINED
         active = np.flatnonzero(~points.converged & ~stuck & np.isfinite(decrement))
         if not len(active):
             break
@@ -123,19 +131,24 @@ class _SharedError:
         self.series, self.prior, self.pooled = series, prior, pooled
         self.logs, self.log_error = logs, log_error
         self.response = np.zeros_like(logs)  # how each mode moves with log error
-        self.curvature = 1.0
+        self.rest = np.zeros_like(logs)  # the step that remains to it
+        self.curvature, self.tolerance = 1.0, np.inf
 
     def __call__(self, x: Array) -> tuple[float, Array]:
-        start = self.logs + np.clip(self.response * (x[0] - self.log_error), -1, 1)
-        self.points = points = _climb(self.series, self.prior, start, x[0])
+        moved = x[0] - self.log_error
+        # While the error still moves, the modes need only be near: the terms below allow for the rest of the way.
+        self.tolerance = ROUGH if self.tolerance > ROUGH else min(max(moved**2 / 10, EXACT), ROUGH)
+        start = self.logs + np.clip(self.response * moved + self.rest, -1, 1)
+        self.points = points = _climb(self.series, self.prior, start, x[0], self.tolerance)
         self.logs, self.log_error = points.logs, x[0]
-        coupling = points.hessian[:, 2, :2]
-        self.response = -np.einsum("ijk,ik->ij", points.inverse_curvature(), coupling)
-        slopes = points.gradient[:, 2] + (self.response * points.gradient[:, :2]).sum(axis=1)
+        coupling, gradient = points.hessian[:, 2, :2], points.gradient[:, :2]
+        self.response, self.rest = -np.einsum("ijk,lik->lij", points.inverse_curvature(), [coupling, gradient])
+        values = points.value + (self.rest * gradient).sum(axis=1) / 2
+        slopes = points.gradient[:, 2] + (self.response * gradient).sum(axis=1)
         curvatures = points.hessian[:, 2, 2] + (self.response * coupling).sum(axis=1)
         penalty, pull = _penalty(np.exp(x[0] + np.array([0, STEP])), ERROR_CENTRE, ERROR_SD)
         self.curvature = curvatures[self.pooled].sum() + (pull[1] - pull[0]) / STEP
-        return points.value[self.pooled].sum() + penalty[0], np.array([slopes[self.pooled].sum() + pull[0]])
+        return values[self.pooled].sum() + penalty[0], np.array([slopes[self.pooled].sum() + pull[0]])
 
     def newton(self, x: Array, gradient: Array, free: Mask) -> Array:
         return np.clip(-gradient / max(abs(self.curvature), 1e-6), -0.7, 0.7)
@@ -144,11 +157,13 @@ class _SharedError:
         """Move any subject for which another start ends clearly higher."""
         count = len(self.series)
         everyone = np.arange(count)
-        repeated = self.series.take(np.tile(everyone, len(OTHER_STARTS)))
-        others = _climb(repeated, self.prior, np.repeat(OTHER_STARTS, count, axis=0), self.log_error, 1e-4)
+        repeated = self.series.take(np.tile(everyone, 2))
+        starts = np.vstack([self.logs + SLOWER, np.tile(FAST, (count, 1))])
+        others = _climb(repeated, self.prior, starts, self.log_error, 1e-4, np.tile(self.logs, (2, 1)))
         best = np.nan_to_num(others.value, nan=np.inf).reshape(-1, count).argmin(axis=0) * count + everyone
         higher = others.value[best] < self.points.value - 1e-6 - 1e-11 * np.abs(self.points.value)
         self.logs = np.where(higher[:, None], others.logs[best], self.logs)
+        self.rest[higher] = 0
         return bool(higher.any())
 
 
@@ -160,9 +175,11 @@ def fit_pass(series: Series, prior: Prior, pooled: Mask, last: Pass | None = Non
     shared = _SharedError(series, prior, pooled, np.log(softplus(SIGNS * raw[:, :2])), x[0])
     with np.errstate(all="ignore"):
         for _ in range(50):
-            optimum = minimise(shared, x, box, newton=shared.newton, max_iterations=100)
-            x = optimum.x
-            if shared.log_error != x[0]:
+            # The second search starts where the first ended, so with exact modes, and seldom has a step left to take.
+            for _ in range(2):
+                optimum = minimise(shared, x, box, newton=shared.newton, max_iterations=100)
+                x = optimum.x
+            while shared.log_error != x[0] or shared.tolerance > EXACT:
                 shared(x)
             if not shared.find_higher_peaks():
                 break

@@ -129,7 +129,8 @@ class DynamicsFit(Fit):
 
     def subject_intervals(self, level: float = 0.95, scale: str = "natural") -> pd.DataFrame:
         """Posterior intervals, normal on the raw scale, with the population's parameters taken as known."""
-        index = pd.MultiIndex.from_product([self.panel.labels, NAMES], names=[self.spec.subject, "name"])
+        codes = np.divmod(np.arange(4 * len(self.panel.labels)), 4)
+        index = pd.MultiIndex([self.panel.labels, NAMES], codes, names=[self.spec.subject, "name"])
         estimates, covariance = self._posterior
         limits = self._on_scale(self._limits(estimates, np.diagonal(covariance, axis1=1, axis2=2), level), scale)
         return pd.DataFrame(limits.reshape(3, -1).T, index, ["lower", "estimate", "upper"])
