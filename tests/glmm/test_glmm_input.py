@@ -88,3 +88,11 @@ def test_a_sound_peak_is_preferred_to_a_false_one():
     fit = mb.glmm("y ~ tx + x", table, family="binomial", random="~ 1 | id", correlation=AR1)
     assert fit.latent_sd < 5
     assert any("set aside" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize("method", ["Laplace", "PQL"])
+def test_a_text_outcome_names_its_success(counts, method):
+    table = counts.assign(event=np.where(counts["y"] > 3, "case", "control"))
+    fit = mb.glmm("event ~ x", table, family="binomial", random="~ 1 | id", method=method)
+    assert "event = 'control' counts as a success." in fit.notes
+    assert fit.params["x"] < 0

@@ -7,8 +7,10 @@ from scipy import optimize, special, stats
 
 import most_bridge as mb
 from most_bridge.inference.optimise import minimise
+from most_bridge.inference.surface import Surface
 from most_bridge.likelihood.latent import search
 from most_bridge.likelihood.latent.accuracy import accuracy
+from most_bridge.likelihood.latent.curvature import rough_hessian
 from most_bridge.likelihood.latent.families import Binomial, NegativeBinomial, Poisson
 from validation.catalogue.glmm import FORMULAS
 from validation.latent_tables import latent_study
@@ -93,6 +95,39 @@ def test_value_and_gradient(family, structure, monkeypatch):
     value, gradient = fit.objective(x)
     assert -value == pytest.approx(plain_loglik(fit, family, table, x), abs=1e-6)
     assert gradient == pytest.approx(differences(fit.objective, x), abs=2e-7, rel=1e-7)
+
+
+def plain_hessian(fit):
+    objective = fit.objective
+    return Surface(objective, fit.optimum.x, objective.box, objective.natural, [], fit.solution.pinned).hessian
+
+
+@pytest.mark.parametrize("family", FORMULAS)
+def test_the_hessian_equals_central_differences(family):
+    fit = fitted(family, latent_study(family, 40, 10, between=0.8), "~ 1 | id", mb.corAR1(form="~ time | id"))
+    assert fit.surface.hessian == pytest.approx(plain_hessian(fit), rel=1e-4, abs=1e-3)
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_the_rough_hessian_of_a_gaussian_outcome_is_exact(structure):
+    objective = fitted("gaussian", ragged("gaussian"), *STRUCTURES[structure]).objective
+    x = np.random.default_rng(1).uniform(0.2, 0.5, objective.size)
+    plain = Surface(objective, x, objective.box, objective.natural, []).differences(lambda x: objective(x)[1], len(x))
+    assert rough_hessian(objective, x, objective(x)[1]) == pytest.approx(plain, rel=1e-3, abs=1e-2)
+
+
+def test_a_vanished_intercept_needs_no_other_start(monkeypatch):
+    def fit():
+        table, process = latent_study("poisson", 80, 6, between=0, seed=2), mb.corAR1(form="~ time | id")
+        return mb.glmm("y ~ factor(site) + x", table, family="poisson", random="~ 1 | id", correlation=process)
+
+    quick = fit()
+    monkeypatch.setattr(search, "_beyond_doubt", lambda *given: None)
+    monkeypatch.setattr(search, "MANY_PARAMETERS", 1000)
+    thorough = fit()
+    assert quick.boundary == [("random", "id: sd((Intercept))")]
+    assert quick.optimum.evaluations < thorough.optimum.evaluations / 3
+    pd.testing.assert_frame_equal(quick.intervals(), thorough.intervals(), rtol=1e-3, atol=1e-4)
 
 
 def test_gradient_through_the_guard():

@@ -118,6 +118,14 @@ class Bordered:
             return solved, self.columns
         return self._finish(solved, self.blocks.total(self.columns * response)[:, None])
 
+    def quadratic_form(self, lines: Array) -> Array:
+        """`lines M lines'`."""
+        form = self.inner.solve(lines) @ lines.T
+        if self.precision is not None:
+            cross = np.array([self.blocks.total(column * lines) for column in self.columns])
+            form -= np.tensordot(cross, self.precision.solve(cross), ((0, 2), (0, 2)))
+        return form
+
     def log_determinant(self) -> float:
         return self.inner.log_determinant() + (0.0 if self.precision is None else self.precision.log_determinant())
 

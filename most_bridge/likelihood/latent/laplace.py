@@ -69,8 +69,8 @@ class Laplace:
         # The last mode and its linearisation. It is only a starting point, replaced whole, so threads may share it.
         self.last: tuple[Array, Array, Array] | None = None
 
-    def evaluate(self, point: Point) -> Evaluation:
-        """Raises LinAlgError where the point has no likelihood."""
+    def evaluate(self, point: Point, whole: bool = True) -> Evaluation:
+        """Raises LinAlgError where the point has no likelihood. Unless `whole`, the gradient is in the mean alone."""
         covariance = self.process.at(point.variance, point.correlation)
         data = np.empty((len(self.columns) + 1, len(point.mean)))
         np.dot(point.factor.T, self.columns, out=data[:-1])
@@ -87,9 +87,11 @@ class Laplace:
         value = (scores @ (mode - point.mean) + system.log_determinant() - np.log(noise).sum()) / 2 - loglik
         value += (slope - (working - eta) / noise) @ step
         by_dispersion: Any = 0.0
-        if (parts := self.family.by_dispersion(eta, point.dispersion)) is not None:
+        if whole and (parts := self.family.by_dispersion(eta, point.dispersion)) is not None:
             by_dispersion = leverage @ parts.log_weight + (noise * (slope - carried)) @ parts.score - parts.loglik
-        by_covariance = self._pullback(system, through, carried - scores / 2, carried_effects - effects / 2)
+        by_covariance = np.empty(0), 0.0, np.empty(0)
+        if whole:
+            by_covariance = self._pullback(system, through, carried - scores / 2, carried_effects - effects / 2)
         return Evaluation(
             float(value), carried - scores, *by_covariance, by_dispersion, mode, scores, effects, covariance, system
         )

@@ -4,27 +4,27 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg.lapack import dtrtrs
 
-from most_bridge.arrays import Array, Indices, Mask
-from most_bridge.inference.optimise import TOLERANCE, Optimum, best_of, minimise, settle
+from most_bridge.arrays import Array, Mask
+from most_bridge.inference.optimise import MANY_PARAMETERS, TOLERANCE, Optimum, best_of, minimise, settle
 from most_bridge.likelihood.gaussian.search.descent import JOINED
 from most_bridge.likelihood.gaussian.search.strategy import WELL_DETERMINED
 from most_bridge.likelihood.latent.accuracy import accuracy
+from most_bridge.likelihood.latent.curvature import rough_hessian
 from most_bridge.likelihood.latent.objective import LatentObjective
 from most_bridge.likelihood.latent.start import starting_values
 
-STEP = 2e-6
 NEAR_ZERO = 0.02
 FALSE_PEAK = "its peak is an artefact of Laplace's approximation, which fails when events are this rare"
 
 
 @dataclass(frozen=True)
 class Solution:
-    """`hessian` is set when the search measured it well enough for standard errors."""
+    """`pinned` marks the scales that are 0."""
 
     optimum: Optimum
     pinned: Mask
-    hessian: Array | None = None
     rivals: tuple[Optimum, ...] = ()
     false_peaks: tuple[Optimum, ...] = ()
 
@@ -36,12 +36,14 @@ def solve(objective: LatentObjective, coefficients: Array) -> Solution:
     with np.errstate(all="ignore"):
         for start in starting_values(objective, coefficients):
             optimum = _descend(objective, start, optima)
-            if not optima and not thorough and (hessian := _beyond_doubt(objective, optimum)) is not None:
-                return Solution(optimum, np.zeros(objective.size, dtype=bool), hessian)
+            if not optima and not thorough and (sure := _beyond_doubt(objective, optimum)) is not None:
+                return sure
             optima.append(optimum)
         best = _choose(objective, optima)
         if best.converged:
-            best = _judged(objective, minimise(objective, best.x, objective.box))
+            best = _judged(
+                objective, _minimise(objective, best.x, rough_hessian(objective, best.x, best.gradient), True)
+            )
         best, pinned = _settle_boundaries(objective, best)
     best = replace(best, evaluations=best.evaluations + sum(optimum.evaluations for optimum in optima))
     rivals = tuple(each for each in optima if each.converged and abs(each.value - best.value) > 1e-4)
@@ -49,23 +51,15 @@ def solve(objective: LatentObjective, coefficients: Array) -> Solution:
     if false_peaks and pinned[objective.sd_span].any():
         # All that is left is the model without the process, which is no evidence against one.
         return Solution(best_of(list(false_peaks)), np.zeros_like(pinned))
-    return Solution(best, pinned, None, rivals, false_peaks)
+    return Solution(best, pinned, rivals, false_peaks)
 
 
 def _descend(objective: LatentObjective, start: Array, known: list[Optimum]) -> Optimum:
     """A descent that comes close to one of the `known` peaks returns that peak."""
     start = objective.box.clip(start)
     value, gradient = objective(start)
-    curvature = np.eye(objective.size)
-    if np.isfinite(value):
-        # The coefficients' curvature is nearly that of a Gaussian outcome, which costs far less than differences.
-        system, columns, others = objective.evaluate(start).system, objective.predictor.columns, objective.fixed.stop
-        rows = _differences(objective, start, gradient, np.arange(others, objective.size))
-        curvature[others:], curvature[:, others:] = rows, rows.T
-        for row, column in zip(curvature, columns):
-            row[:others] = columns @ system.solve(column)[0]
-        curvature = np.nan_to_num(curvature + curvature.T, posinf=0, neginf=0) / 2
-    run = partial(minimise, objective, box=objective.box, confirm=False, max_iterations=300)
+    curvature = rough_hessian(objective, start, gradient) if np.isfinite(value) else np.eye(objective.size)
+    run = partial(_minimise, objective)
     if not (peaks := [each for each in known if each.converged]):
         return _judged(objective, run(start, curvature=curvature))
     found = run(start, curvature=curvature, tolerance=JOINED / 10)
@@ -87,35 +81,36 @@ def _judged(objective: LatentObjective, optimum: Optimum) -> Optimum:
     return optimum
 
 
-def _differences(objective: LatentObjective, x: Array, gradient: Array, indices: Indices) -> Array:
-    """Some rows of the Hessian, by forward differences of the gradient."""
-    rows = np.zeros((len(indices), len(x)))
-    for row, index in zip(rows, indices):
-        moved, step = x.copy(), STEP if x[index] + STEP < objective.box.upper[index] else -STEP
-        moved[index] += step
-        value, there = objective(moved)
-        row[:] = (there - gradient) / step if np.isfinite(value) else np.nan
-    return rows
+def _minimise(
+    objective: LatentObjective,
+    start: Array,
+    curvature: Array | None,
+    confirm: bool = False,
+    tolerance: float = TOLERANCE,
+) -> Optimum:
+    estimate = partial(rough_hessian, objective) if objective.size > MANY_PARAMETERS else None
+    run = partial(minimise, objective, start, objective.box, curvature=curvature, estimate=estimate)
+    return run(tolerance=tolerance, confirm=confirm, max_iterations=1000 if confirm else 300)
 
 
-def _beyond_doubt(objective: LatentObjective, optimum: Optimum) -> Array | None:
-    """The Hessian, if it shows a sharp maximum well inside the parameter space."""
+def _beyond_doubt(objective: LatentObjective, optimum: Optimum) -> Solution | None:
+    """The solution, if it is a sharp maximum and no scale has vanished but a level's only one."""
     x, others = optimum.x, objective.fixed.stop
-    if not optimum.converged or objective.box.touches(x).any() or (np.abs(x[objective.vanishing]) < NEAR_ZERO).any():
+    if not optimum.converged or objective.box.touches(x).any() or _repaired(objective, optimum):
         return None
-    hessian = _differences(objective, x, optimum.gradient, np.arange(len(x)))
-    scale = np.sqrt(hessian.diagonal())
-    # What asymmetry there is, is the error of the differences.
-    if not (np.abs(hessian - hessian.T) < 1e-4 * np.outer(scale, scale)).all():
+    # A dispersion and a process can trade places, and a random effect that was 0 then comes back.
+    single = [span.start for span in objective.random_spans if span.stop == span.start + 1]
+    vanished = objective.vanishing & (np.abs(x) < NEAR_ZERO)
+    if not {*np.flatnonzero(vanished)} <= {*([] if objective.has_dispersion else single)}:
         return None
-    hessian = (hessian + hessian.T) / 2
     try:
-        root = np.linalg.cholesky(hessian)
+        root = np.linalg.cholesky(rough_hessian(objective, x, optimum.gradient))
     except np.linalg.LinAlgError:
         return None
-    slope, profiled = np.linalg.solve(root, optimum.gradient), root[others:, others:]
-    sharp = (np.linalg.eigvalsh(profiled @ profiled.T) > WELL_DETERMINED).all()
-    return hessian if sharp and slope @ slope < 20 * TOLERANCE and not _repaired(objective, optimum) else None
+    slope, profiled = dtrtrs(root, optimum.gradient, lower=True)[0], root[others:, others:]
+    if not ((np.linalg.eigvalsh(profiled @ profiled.T) > WELL_DETERMINED).all() and slope @ slope < 20 * TOLERANCE):
+        return None
+    return Solution(*_settle_boundaries(objective, optimum)) if vanished.any() else Solution(optimum, vanished)
 
 
 def _repaired(objective: LatentObjective, optimum: Optimum) -> bool:

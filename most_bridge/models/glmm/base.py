@@ -7,12 +7,12 @@ import pandas as pd
 
 from most_bridge.arrays import Array
 from most_bridge.errors import require_choice
-from most_bridge.formula import Design, Formula, Frame
+from most_bridge.formula import Design, Factor, Formula, Frame
 from most_bridge.likelihood.latent.families import Binomial
 from most_bridge.likelihood.latent.glm import Predictor
 from most_bridge.models.arrangement import arrange
 from most_bridge.models.fit import Fit
-from most_bridge.models.glmm.outcome import formula_for_simulated, read_outcome
+from most_bridge.models.glmm.outcome import formula_for_simulated, parts_of, read_outcome
 
 if TYPE_CHECKING:
     from most_bridge.models.glmm.call import GlmmSpec
@@ -68,6 +68,17 @@ class GlmmFit(Fit):
     def refit(self, simulated: Any) -> Any:
         """Fit the same model to a table from `simulate`."""
         return self.spec.fit(simulated, formula=formula_for_simulated(self.formula, simulated))
+
+    @property
+    def _outcome_notes(self) -> list[str]:
+        """Levels sort as text, so "control" and not "case" is the success."""
+        response, frame = self.formula.response, self.arrangement.frame
+        assert response is not None
+        if isinstance(self.family, Binomial) and len(parts_of(response)) == 1:
+            outcome = frame.evaluate(response)
+            if isinstance(outcome, Factor) and outcome.kind != "logical":
+                return [f"{response.text} = {outcome.levels[-1]!r} counts as a success."]
+        return []
 
     @property
     def _facts(self) -> dict[str, str]:

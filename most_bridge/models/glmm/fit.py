@@ -12,6 +12,7 @@ from most_bridge.formula import Formula
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.latent.accuracy import accuracy
+from most_bridge.likelihood.latent.curvature import LatentSurface
 from most_bridge.likelihood.latent.families import Binomial
 from most_bridge.likelihood.latent.objective import LatentObjective
 from most_bridge.likelihood.latent.search import solve
@@ -115,11 +116,8 @@ class LaplaceFit(LatentRows):
 
     @cached_property
     def surface(self) -> Surface:
-        objective, solution = self.objective, self.solution
-        links = self._others.links
-        return Surface(
-            objective, self.optimum.x, objective.box, objective.natural, links, solution.pinned, solution.hessian
-        )
+        objective, links = self.objective, self._others.links
+        return LatentSurface(objective, self.optimum.x, objective.box, objective.natural, links, self.solution.pinned)
 
     @property
     def _others_uncertainty(self) -> Uncertainty:
@@ -148,7 +146,7 @@ class LaplaceFit(LatentRows):
 
     @property
     def _model_notes(self) -> list[str]:
-        notes, correlation = list(self.arrangement.notes), self.objective.correlation
+        notes, correlation = [*self.arrangement.notes, *self._outcome_notes], self.objective.correlation
         if correlation is not None:
             notes += correlation.notes(self.optimum.x[self.objective.correlation_span])
             if self._covariance.repaired:

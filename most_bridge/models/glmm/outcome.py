@@ -13,13 +13,13 @@ from most_bridge.likelihood.latent.families import Binomial, Family, Gaussian, N
 LARGEST_COUNT = 1e9
 
 
-def _parts(response: Expression) -> tuple[Expression, ...]:
+def parts_of(response: Expression) -> tuple[Expression, ...]:
     """The successes and failures of `cbind(successes, failures)`, or else the response alone."""
     return tuple(response.arguments) if isinstance(response, Call) and response.function == "cbind" else (response,)
 
 
 def read_outcome(family: str, response: Expression, frame: Frame) -> Family:
-    parts = _parts(response)
+    parts = parts_of(response)
     if parts != (response,) and (family != "binomial" or len(parts) != 2):
         raise DataError(f'The outcome {response.text} must be one column, or two with family="binomial".')
     if family == "gaussian":
@@ -62,7 +62,7 @@ def with_outcome(source: Frame, rows: Indices, response: Expression, family: Fam
 
     A part of the response that is not a plain column, and does not follow from one, gets a column named by its text.
     """
-    parts = _parts(response)
+    parts = parts_of(response)
     values = [drawn, family.trials - drawn] if isinstance(family, Binomial) else [drawn]
     for part, value in sorted(zip(parts, values), key=lambda pair: not isinstance(pair[0], Name)):
         if not isinstance(part, Name) and len(parts) == 2 and np.array_equal(source.take(rows).numeric(part), value):
@@ -80,6 +80,6 @@ def formula_for_simulated(formula: Formula, table: Any) -> str:
     assert formula.response is not None
     parts = [
         Name(part.text) if not isinstance(part, Name) and part.text in table else part
-        for part in _parts(formula.response)
+        for part in parts_of(formula.response)
     ]
     return replace(formula, response=parts[0] if len(parts) == 1 else Call("cbind", parts)).text

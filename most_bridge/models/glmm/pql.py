@@ -137,6 +137,7 @@ class PqlFit(GlmmFit):
     def _model_notes(self) -> list[str]:
         notes = [
             *self.working._model_notes,
+            *self._outcome_notes,
             "PQL has no likelihood, and is biased for binary outcomes and small counts.",
         ]
         if self.spec.correlation is not None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array
-from most_bridge.errors import DataError, SpecError, require_choice
+from most_bridge.errors import DataError, SpecError, require_choice, require_count
 from most_bridge.formula import Factor, Frame
 from most_bridge.likelihood.latent.kriging import process_at
 from most_bridge.likelihood.latent.laplace import Point
@@ -52,8 +52,8 @@ class LatentRows(GlmmFit):
 
     def _level(self, level: int | None) -> int:
         layers = len(self.objective.random) + (self.objective.correlation is not None)
-        if level is not None and (not isinstance(level, int | np.integer) or not 0 <= level <= layers):
-            raise SpecError(f"level must be a whole number from 0 to {layers}, not {level!r}.")
+        if level is not None:
+            require_count("level", level, 0, layers)
         return layers if level is None else level
 
     def _linear(self, level: int | None) -> Array:
