@@ -45,6 +45,8 @@ class Transitions:
         observed = ~_missing(self.outcome) & self.frame.complete([self.lag])
         kept = observed & self.frame.complete(columns)
         if not kept.any():
+            for name in (name for name in columns if observed.any() and not self.frame.complete([name]).any()):
+                raise DataError(f"{name} is empty in every follow-up row. Repeat a baseline value in all of them.")
             raise DataError("No transition is complete. A subject needs outcomes at two consecutive visits.")
         if kept.all():
             return self
@@ -72,6 +74,11 @@ def build_transitions(
         )
     rows, subjects, times = _place_rows(source, response, subject, time, lagging=previous is None)
     notes = dropped_note(len(source) - len(rows), "without a subject or a time")
+    if previous is not None:
+        later = np.diff(subjects.codes, prepend=-1) == 0
+        # A lag made by shifting a long table is empty in each first row, which is the baseline.
+        if later.any() and not source.complete([previous])[rows[~later]].any():
+            rows, subjects, times = rows[later], subjects.take(np.flatnonzero(later)), times[later]
     frame = source.take(rows)
     outcome = _outcome(frame, response)
     starts = series_starts(subjects.codes)
@@ -98,8 +105,9 @@ def build_transitions(
         added = {"y0": _plain(lag, first), "occasion": place + 1}
         following = np.ones(len(rows), dtype=bool)
         from_absorbed = _among(lag, absorbing)
-        carried |= from_absorbed
-        _refuse_return(from_absorbed & ~_missing(outcome) & ~_same(outcome, lag), subjects, times, subject)
+        if from_absorbed.any():
+            carried |= from_absorbed
+            _refuse_return(from_absorbed & ~_missing(outcome) & ~_same(outcome, lag), subjects, times, subject)
     notes += dropped_note(int(carried.sum()), "after an absorbing state")
 
     kept = np.flatnonzero(following & ~carried)

@@ -209,3 +209,9 @@ def test_prediction_from_long_data():
     assert predicted.index.equals(table.index) and predicted[table.time == 0].isna().all(axis=None)
     np.testing.assert_allclose(predicted.dropna(), fit.predict())
     np.testing.assert_allclose(fit.predict(table[:3], "mean")[1:], fit.predict(kind="mean")[:2])
+
+
+def test_a_lag_made_by_shifting_leaves_the_baseline_out(trial, most):
+    shifted = trial.assign(lag=trial.groupby("id")["y"].shift())
+    given = most("step", shifted, "y ~ lag + time + tx", previous="lag")
+    assert_allclose(given.estimates, most("step").estimates, atol=1e-4)
