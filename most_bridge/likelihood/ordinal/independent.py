@@ -129,7 +129,20 @@ class IndependentLikelihood:
         slopes = rows.columns @ (share * score)
         if np.abs(slopes @ rows.columns).max() > 6:
             return null
-        return np.append(null[: len(shares)], slopes) / np.sqrt(max(1 - slopes @ slopes / (share @ score**2), 0.1))
+        stretch = 1 / np.sqrt(max(1 - slopes @ slopes / (share @ score**2), 0.1))
+        start = np.append(null[: len(shares)], slopes) * stretch
+        return self._with_shares(start, null) if stretch > 1.2 and rows.few else start
+
+    def _with_shares(self, start: Array, null: Array) -> Array:
+        """Move the intercepts towards each level's observed share. Stretching alone puts a rare level too far out."""
+        k, matched = self.rows.intercepts, start.copy()
+        # Steps of the golden ratio fall in with no table's order.
+        sample = (np.arange(500) * 0.6180339887 % 1 * len(self.every)).astype(np.intp)
+        linear = start[k:] @ self.every.columns.take(sample, axis=1)
+        for _ in range(2):
+            implied = self.link.cdf(matched[:k, None] + linear).mean(axis=1)
+            matched[:k] += null[:k] - self.link.quantile(np.clip(implied, 1e-12, 1 - 1e-12))
+        return matched if self.rows.is_feasible(matched) else start
 
     def solve(
         self, start: Array, box: Box | None = None, penalty: Penalty | None = None, tolerance: float = TOLERANCE

@@ -11,6 +11,8 @@ from most_bridge.likelihood.ordinal.links import EDGE, Terms
 
 # Up to this many intercepts, small dense matrices beat the tridiagonal solver.
 FEW_INTERCEPTS = 32
+# Up to this many, a product with indicators is faster than counting, which waits on each sum in turn.
+HANDFUL = 8
 # Rows whose temporaries fit in the processor's cache.
 PART = 4096
 
@@ -121,7 +123,13 @@ class Rows:
         return terms
 
     def by_level(self, values: Array) -> Array:
+        if self.intercepts <= HANDFUL and len(self) < 4 * PART:
+            return self._indicators @ values
         return np.bincount(self.level, values, self.intercepts + 2)
+
+    @cached_property
+    def _indicators(self) -> Array:
+        return (self.level == np.arange(self.intercepts + 2)[:, None]).astype(float)
 
     def by_intercept(self, upper: Array, lower: Array) -> Array:
         return self.by_level(upper)[1:-1] + self.by_level(lower)[:-2]
@@ -159,7 +167,8 @@ class Rows:
             k = self.intercepts
             for index, column in enumerate(columns):
                 total[:k, index] = self.by_intercept(upper * column, lower * column)
-            total[k:] = self.columns @ (columns * (upper + lower)).T
+            both, pieces = upper + lower, (slice(at, at + PART) for at in range(0, len(self), PART))
+            total[k:] = sum(self.columns[:, at] @ (columns[:, at] * both[at]).T for at in pieces)
             if len(self.gap_columns):
                 total[-len(self.gap_columns) :] += self.gap_columns @ (columns * upper).T
             return total

@@ -54,6 +54,7 @@ class _Search:
         scanner = self.settler if equal is self.likelihood else Settler(equal)
         scan = scan_scale(scanner, independent)
         self.settler.centres, self.settler.rough_nodes = scanner.centres, scanner.rough_nodes
+        self.settler.rough_chosen_at = scanner.rough_chosen_at
         falls_from_zero = scan.falls_from_zero and loading.size == 1
         if loading.size == 1 and scan.peaks[0].climbed:
             self.climbed = np.append(scan.peaks[0].others, scan.peaks[0].scale)

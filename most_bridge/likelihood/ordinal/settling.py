@@ -12,6 +12,7 @@ from most_bridge.inference.optimise import Box, Objective, Optimum
 from most_bridge.likelihood.ordinal.independent import Descent, Penalty, Solution
 from most_bridge.likelihood.ordinal.marginal import Centres, MarginalEvaluation, MarginalLikelihood, Point
 from most_bridge.likelihood.ordinal.quadrature import LADDER, likely_enough, log_rule
+from most_bridge.structures.loading import Loading
 
 # A rule has settled when the next one moves the subjects' log-likelihoods by less than this in all, signs ignored.
 SETTLED = 8e-6
@@ -24,6 +25,10 @@ TOO_LARGE = "the random effect's SD grows without limit, as when no subject's ou
 
 # Given where the next step would end, the value before it and its decrement, says whether to stop.
 Needless = Callable[[Array, float, float], bool]
+
+
+def bounded(loading: Loading) -> Box:
+    return Box(np.maximum(loading.box.lower, -LARGEST_SCALE), np.minimum(loading.box.upper, LARGEST_SCALE))
 
 
 class _AdaptiveDescent(Descent):
@@ -66,15 +71,13 @@ class Settler:
     def __init__(self, likelihood: MarginalLikelihood, nodes: int = LADDER[0]) -> None:
         self.likelihood, self.roughness = likelihood, 1.0
         self.centres: Centres | None = None
-        self.nodes = nodes
         # On few rows, further nodes cost next to nothing.
-        self.rough_nodes = LADDER[0] if len(likelihood.rows) > 2000 else 9
-        self.trusted_to = 0.0  # the largest weight of u at which the rough rule needs no check
+        self.nodes, self.rough_nodes = self.fewest = nodes, LADDER[0] if len(likelihood.rows) > 2000 else 9
+        # The largest weights of u at which the two rules were chosen, and up to which the rough one needs no check.
+        self.chosen_at = self.rough_chosen_at = self.trusted_to = 0.0
         # The last rule that was checked, its error, and the largest weight of u there.
         self.checked = nodes, np.inf, np.inf
-        loading = likelihood.loading.box
-        own = Box(np.maximum(loading.lower, -LARGEST_SCALE), np.minimum(loading.upper, LARGEST_SCALE))
-        self.box = Box.join(likelihood.rows.size, own)
+        self.box = Box.join(likelihood.rows.size, bounded(likelihood.loading))
 
     def coarser(self, roughness: float) -> "Settler":
         """One for a rougher job, which starts from this one's centres and rough rule."""
@@ -117,6 +120,9 @@ class Settler:
     def _descent(self, nodes: int, penalty: Penalty | None) -> _AdaptiveDescent:
         return _AdaptiveDescent(self.likelihood, nodes, self.centres, penalty)
 
+    def _largest_weight(self, x: Array) -> float:
+        return float(np.abs(self.likelihood.loading.weights(x[self.likelihood.rows.size :])).max())
+
     def _run(
         self, descent: _AdaptiveDescent, start: Array, box: Box, tolerance: float
     ) -> tuple[Solution, Point | None]:
@@ -132,6 +138,8 @@ class Settler:
     ) -> Optimum:
         """The optimum's value to about 0.01, beside the error of a rule with few nodes, unless that is `needless`."""
         patient, tolerance = False, ROUGHLY_SETTLED * self.roughness
+        if self.rough_chosen_at and self._largest_weight(start) < self.rough_chosen_at / 3:
+            self.rough_nodes, self.rough_chosen_at, self.trusted_to = self.fewest[1], 0.0, 0.0
         while True:
             descent = self._descent(self.rough_nodes, penalty)
             descent.needless, descent.max_iterations = needless, descent.max_iterations if patient else FEW_ITERATIONS
@@ -145,7 +153,7 @@ class Settler:
             self._check(point, self.rough_nodes, solution.evaluation.by_subject)
             nodes = self._next_rule(tolerance)
             if nodes is not None and nodes != self.rough_nodes:
-                self.rough_nodes = nodes
+                self.rough_nodes, self.rough_chosen_at = nodes, largest
             elif finished:
                 # Twice the weight leaves a rule more than half its digits for each subject.
                 ample = self.checked[1] * len(self.likelihood.panel) < tolerance**2
@@ -178,7 +186,10 @@ class Settler:
         point = self.likelihood.point(start)
         if point is None:
             return self.nodes
-        if not 0.8 * self.checked[2] < np.abs(point.weight).max() < 1.3 * self.checked[2]:
+        largest = np.abs(point.weight).max()
+        if largest < self.chosen_at / 2:
+            self.nodes = self.fewest[0]
+        if not 0.8 * self.checked[2] < largest < 1.3 * self.checked[2]:
             self._centre(point)
             self._check(point, self.nodes)
         while (nodes := self._next_rule(SETTLED)) and not self.checked[1] < ROUGHLY_SETTLED:
@@ -200,6 +211,7 @@ class Settler:
             if (finer := self._next_rule(SETTLED)) is None or finer == nodes:
                 break
             nodes = finer
+        self.chosen_at = self.checked[2]
         scales = start[self.likelihood.rows.size :][: self.likelihood.loading.scales]
         if finer is None or np.abs(scales).max() >= LARGEST_SCALE:
             return replace(solution, optimum=replace(solution.optimum, converged=False, message=TOO_LARGE))

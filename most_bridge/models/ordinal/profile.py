@@ -10,7 +10,7 @@ from most_bridge.arrays import Array
 from most_bridge.inference.optimise import Box, Optimum
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface
-from most_bridge.likelihood.ordinal.settling import Settler
+from most_bridge.likelihood.ordinal.settling import Settler, bounded
 from most_bridge.structures.loading import DecayLoading, KnownLoading, Loading
 from most_bridge.structures.parameters import IDENTITY
 
@@ -58,7 +58,7 @@ class _Dragger:
 
         x = min(self.visited, key=lambda x: np.abs(self.seen(x) - start).sum()).copy()
         if self.curved:
-            x[-len(start) :] = start
+            x[-len(start) :] = _near_target(distance, start, target)
         if isinstance(self.solver, Settler):
             # Far beyond the limit, a rough value says so just as well.
             rough = self.solver.rough(x, self.whole_box, penalty)
@@ -69,6 +69,13 @@ class _Dragger:
         self.visited.append(solution.optimum.x)
         value = np.inf if solution.evaluation is None else solution.evaluation.value * self.unit
         return self.seen(solution.optimum.x), value
+
+
+def _near_target(distance: Distance, at: Array, target: float) -> Array:
+    """Move the second scale, in which `w_inf` and `s_inf` are linear. A taut spring sends Newton's steps astray."""
+    second, found = np.arange(len(at)) == 1, distance(at)
+    rate, reach = (distance(at + 1e-6 * second) - found) / 1e-6, 0.5 * max(1.0, np.abs(at[:2]).max())
+    return at + second * np.clip((target - found) / rate, -reach, reach) if abs(rate) > 1e-6 else at
 
 
 def coefficient_limits(fit: "OrdinalFit", position: int, quantile: float) -> tuple[float, float] | None:
@@ -108,7 +115,7 @@ def loading_limits(fit: "OrdinalFit", position: int, quantile: float) -> tuple[f
         return loading.links[position].lower, loading.links[position].upper
     view = np.eye(len(fit._evaluation.information.corner))[-size:]
     # The reported scales change sign together where the first passes 0. The search stays on one side, ...
-    box, natural = loading.box, loading.natural
+    box, natural = bounded(loading), loading.natural
     if isinstance(loading, KnownLoading):
         # ... except that here the first is no coordinate, and the signed scales are followed through 0.
         natural = loading.transform.dot
