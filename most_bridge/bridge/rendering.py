@@ -2,13 +2,15 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from most_bridge.bridge.families import adapter
 from most_bridge.bridge.locate import reference_package
-from most_bridge.bridge.script import Script, literal, r_call
+from most_bridge.bridge.script import Script, r_call
 from most_bridge.errors import refuse_past
 from most_bridge.formula import Call, Expression, Factor, Name, String
 
@@ -81,22 +83,31 @@ def _values(script: Script) -> list[str]:
 
 def _column(column: np.ndarray | Factor) -> str:
     if not isinstance(column, Factor):
-        return _vector([literal(value).code for value in column.tolist()])
+        return _vector(_numbers(column))
     if column.kind == "logical":
-        return _vector(["NA" if code < 0 else column.levels[code] for code in column.codes])
-    codes = _vector(["NA" if code < 0 else str(code + 1) for code in column.codes])
+        return _vector(_chosen(column.levels, column.codes))
+    codes = _vector(_chosen(map(str, range(1, len(column.levels) + 1)), column.codes))
     labels = _vector([_ascii(String(level).code) for level in column.levels])
     function = "ordered" if column.ordered else "factor"
     return f"{function}({codes},\n    levels = 1:{len(column.levels)}, labels = {labels})"
 
 
+def _numbers(values: np.ndarray) -> list[str]:
+    """Every digit, working on each distinct value once."""
+    codes, distinct = pd.factorize(values)
+    texts = np.array(list(map(repr, distinct.tolist())), dtype=object)
+    for at in np.flatnonzero(distinct == np.rint(distinct)):
+        texts[at] = texts[at].removesuffix(".0").replace("inf", "Inf")
+    return _chosen(texts, codes)
+
+
+def _chosen(texts: Iterable[str], codes: np.ndarray) -> list[str]:
+    return np.array([*texts, "NA"], dtype=object)[codes].tolist()
+
+
 def _vector(items: list[str]) -> str:
-    lines = [""]
-    for item in items:
-        if lines[-1] and len(lines[-1]) + len(item) > WIDTH - 20:
-            lines.append("")
-        lines[-1] += f"{item}, "
-    return "c(" + "\n    ".join(line.rstrip() for line in lines).removesuffix(",") + ")"
+    count = max(1, (WIDTH - 20) // (max(map(len, items), default=0) + 2))
+    return "c(" + ",\n    ".join([", ".join(items[at : at + count]) for at in range(0, len(items), count)]) + ")"
 
 
 def _columns_of(script: Script, table: str) -> list[str]:

@@ -5,6 +5,7 @@ formula's checks name the column and the value.
 """
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -30,8 +31,30 @@ _DAYS = (
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", ":%H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
-def typed_columns(grid: np.ndarray) -> list[Any]:
-    columns = [np.ascontiguousarray(column) for column in grid.T]
+def typed_cells(grid: np.ndarray) -> list[Any]:
+    """The columns of a workbook. It mixes numbers with numbers typed as text, which take the path of a text file's."""
+    numbers = list(map(_plain_numbers, grid.T))
+    texts = [np.array(as_texts(column), dtype=object) for column, values in zip(grid.T, numbers) if values is None]
+    others = iter(typed_texts(texts))
+    return [next(others) if values is None else values for values in numbers]
+
+
+def as_texts(cells: Iterable[Any]) -> list[str]:
+    return [repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in cells]
+
+
+def _plain_numbers(column: np.ndarray) -> np.ndarray | None:
+    is_empty = column == ""
+    if set(map(type, column[~is_empty])) != {float}:
+        return None
+    values = np.where(is_empty, np.nan, column).astype(float)
+    if (np.abs(values) > 2**53).any():
+        return None
+    return values.astype(np.int64) if (values == np.rint(values)).all() else values
+
+
+def typed_texts(columns: Iterable[np.ndarray]) -> list[Any]:
+    columns = [np.ascontiguousarray(column) for column in columns]
     if any("," in "".join(column) for column in columns):
         return _typed_by_distinct_texts(columns)
     plain = list(map(_plain_decimals, columns))

@@ -14,7 +14,7 @@ import pandas as pd
 from most_bridge.errors import DataError, refuse_past
 from most_bridge.formula.factor import list_levels
 from most_bridge.formula.text_checks import MISSING_MARKS, is_number
-from most_bridge.tables.cells import typed_columns
+from most_bridge.tables.cells import as_texts, typed_cells, typed_texts
 
 MAX_CELLS = 200_000_000
 
@@ -52,7 +52,7 @@ def read_delimited(path: Path, encoding: str) -> pd.DataFrame:
                 f"Row {header + row + 1} of {path} has more cells than the header's {named}. Put any cell that holds "
                 f"{delimiter!r} in quotes, write numbers with a decimal point, and give every column a name."
             )
-    return _table(grid[header:, :named])
+    return _table(grid[header, :named], typed_texts(grid[header + 1 :, :named].T))
 
 
 def _sample(text: str, delimiter: str) -> list[list[str]]:
@@ -80,26 +80,22 @@ def read_workbook(path: Path, sheet: str | None) -> pd.DataFrame:
         for name in visible if sheet is None else [sheet]:
             has_merges = path.suffix.lower() != ".ods"
             cells = workbook.get_sheet_by_name(name, load_merged_cells=has_merges)
-            rows = cells.to_python(skip_empty_area=False)
-            grid = np.array([list(map(_as_text, row)) for row in rows], dtype=object)
+            grid = np.array(cells.to_python(skip_empty_area=False), dtype=object)
             # A cell merged over a subject's rows, such as the id, belongs to each of them.
             for (top, left), (bottom, _) in cells.merged_cell_ranges if has_merges and grid.size else ():
                 grid[top + 1 : bottom + 1, left : left + 1] = grid[top : top + 1, left : left + 1]
-            if any(cell.strip() for cell in grid.flat):
-                table = _table(grid[_header_row(grid) :])
+            if any(str(cell).strip() for cell in grid.flat):
+                header = _header_row(grid)
+                table = _table(grid[header], typed_cells(grid[header + 1 :]))
                 if min(table.shape) > 1:  # more than a cover sheet
                     break
     return table
 
 
-def _as_text(cell: Any) -> str:
-    """Workbooks mix numbers with numbers typed as text, so every cell takes the path of a text file's."""
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
-
-
 def _header_row(grid: np.ndarray) -> int:
-    filled = list(itertools.islice((at for at, row in enumerate(grid) if "".join(row).strip()), _SAMPLE))
-    return filled[_header_position(grid[filled].tolist())]
+    rows = ((at, row) for at, row in enumerate(map(as_texts, grid)) if "".join(row).strip())
+    places, filled = zip(*itertools.islice(rows, _SAMPLE))
+    return places[_header_position(filled)]
 
 
 def _header_position(rows: Sequence[Sequence[str]]) -> int:
@@ -116,10 +112,10 @@ def _header_position(rows: Sequence[Sequence[str]]) -> int:
     return wide[0] if best is None else best
 
 
-def _table(grid: np.ndarray) -> pd.DataFrame:
-    """The rows under the header, which is the first row, without the empty ones."""
-    names = [cell.strip() for cell in grid[0]]
-    columns = typed_columns(grid[1:])
-    table = pd.DataFrame({at: column for at, column in enumerate(columns) if names[at] or not pd.isna(column).all()})
-    table.columns = pd.Index([names[at] or f"column {at + 1}" for at in table.columns])
-    return table.dropna(how="all").reset_index(drop=True)
+def _table(header: np.ndarray, columns: list[Any]) -> pd.DataFrame:
+    """Without the empty rows, and the empty columns that have no name."""
+    names, empty = [cell.strip() for cell in as_texts(header)], [pd.isna(column) for column in columns]
+    kept, rows = [at for at, name in enumerate(names) if name or not empty[at].all()], ~np.all(empty, axis=0)
+    table = pd.DataFrame({at: columns[at] if rows.all() else columns[at][rows] for at in kept})
+    table.columns = pd.Index([names[at] or f"column {at + 1}" for at in kept])
+    return table

@@ -43,11 +43,20 @@ def read_rds(path: Path) -> pd.DataFrame:
     import rdata
 
     constructors = {**rdata.conversion.DEFAULT_CLASS_MAP, "Date": _date, "POSIXct": _moment, "difftime": _duration}
+    constructors |= {"factor": _factor, "ordered": _factor}
+
+    class Converter(rdata.conversion.SimpleConverter):
+        def _convert_next(self, data: Any) -> Any:
+            # Each cell of a text column comes this way, and needs none of the general work.
+            if isinstance(data, rdata.parser.RObject) and data.info.type is rdata.parser.RObjectType.CHAR:
+                return rdata.conversion.convert_char(data, default_encoding="utf-8")
+            return super()._convert_next(data)
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # it warns of each class that adds nothing to a table, such as tbl_df
         parsed = rdata.parser.parse_file(path)
         parsed.object.attributes = _essential(parsed.object.attributes)
-        table = rdata.conversion.convert(parsed, constructor_dict=constructors, default_encoding="utf-8")
+        table = Converter(constructors, default_encoding="utf-8").convert(parsed)
     if not isinstance(table, pd.DataFrame):
         raise DataError(f"{path} does not hold a data frame. In R, save one with saveRDS(data, file).")
     return table.rename(columns=str).reset_index(drop=True)
@@ -61,6 +70,10 @@ def _essential(attributes: Any) -> Any:
     name = (attributes.tag.referenced_object or attributes.tag).value.value
     attributes.value = (first, _essential(rest))
     return attributes if name in (b"names", b"row.names", b"class") else attributes.value[1]
+
+
+def _factor(codes: Any, attributes: Mapping[str, Any]) -> Any:
+    return pd.Categorical.from_codes(np.ma.filled(codes, 0) - 1, attributes["levels"], "ordered" in attributes["class"])
 
 
 def _span(values: Any, seconds: int) -> Any:
