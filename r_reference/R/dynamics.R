@@ -75,7 +75,8 @@ dynamics_pass <- function(subjects, prior, pooled, modes, error) {
   }
   # At the modes, which optim has just asked for, their own movement does not change the total.
   slope <- function(log_error) (total(log_error + 1e-4) - total(log_error - 1e-4)) / 2e-4
-  starts <- list(dynamics_raw(c(0.03, 0.1)) * c(-1, 1), dynamics_raw(c(2, 1.5)) * c(-1, 1))
+  # A slower process than the subject's present one, and a fast one.
+  starts <- function(i) list(dynamics_softplus(modes[[i]] * c(-1, 1)) * c(1 / 12, 0.8), c(2, 1.5))
   repeat {
     found <- optim(log(error), profile, slope,
       method = "L-BFGS-B", lower = log(dynamics_smallest_error), upper = 30,
@@ -84,8 +85,8 @@ dynamics_pass <- function(subjects, prior, pooled, modes, error) {
     error <- exp(found$par)
     moved <- FALSE
     for (i in everyone) {
-      for (start in starts) {
-        other <- dynamics_optim(start, cost(i, error), reltol = 1e-8)
+      for (start in starts(i)) {
+        other <- dynamics_optim(dynamics_raw(start) * c(-1, 1), cost(i, error), reltol = 1e-8)
         if (other$value < cost(i, error)(modes[[i]]) - 1e-6) {
           modes[[i]] <- other$par
           moved <- TRUE
