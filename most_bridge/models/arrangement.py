@@ -81,6 +81,8 @@ def arrange(
     if correlation is not None and form is not None:
         if form.covariates:
             coordinates, labels = correlation.locate(form, frame)
+            if not (correlation.uses_time or groupings):
+                notes.append(f"{type(correlation).__name__} has all rows in one group. Write ~ 1 | {form.rhs.text}.")
         else:
             coordinates = (places_in_series(codes) if frame is source else _places(source, nested)[rows])[:, None] + 1.0
             notes += [f"Row order stands in for time in {type(correlation).__name__}."] * correlation.uses_time

@@ -253,3 +253,11 @@ def test_too_few_subjects_for_free_correlations_is_named():
     table = pd.DataFrame({"id": np.repeat(np.arange(3), 5), "y": np.random.default_rng(5).normal(size=15)})
     with pytest.raises(mb.ConvergenceError, match="3 subjects are too few for free correlations among 5 visits"):
         mb.gls("y ~ 1", table, correlation=mb.corSymm(form="~ 1 | id"))
+
+
+@pytest.mark.parametrize(
+    "structure", [{"weights": mb.varIdent(form="~ Sex")}, {"correlation": mb.corCompSymm(0.2, "~ Sex", fixed=True)}]
+)
+def test_a_forgotten_bar_is_noted(structure):
+    fit = mb.gls("distance ~ age", mb.datasets.load("Orthodont"), **structure)
+    assert any("Write ~ 1 | Sex" in note for note in fit.notes)

@@ -182,4 +182,8 @@ class LinearFit(CoefficientTests, Covariances, ResidualChecks):
             )
         if correlation is not None:
             notes += correlation.notes(self.optimum.x[self.objective.correlation_span])
+        for part in self.problem.variance:
+            formula = part.function.formula
+            if part.function.by_stratum_only and formula.covariates and not formula.groups:
+                notes.append(f"varIdent has no strata, so all variances are equal. Write ~ 1 | {formula.rhs.text}.")
         return [*notes, *self.solution.notes, *self._test_notes]
