@@ -52,10 +52,10 @@ def with_errors(result):
     return result.llf
 
 
-def mixedlm_rs(table):
+def mixedlm_rs(table, formula=FORMULA):
     import mixedlm_rs
 
-    return with_errors(mixedlm_rs.mixedlm(FORMULA, table, groups="id", re_formula="~time").fit())
+    return with_errors(mixedlm_rs.mixedlm(formula, table, groups="id", re_formula="~time").fit())
 
 
 def statsmodels(table):

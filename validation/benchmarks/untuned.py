@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 import most_bridge as mb
+from validation.benchmarks.linear import installed, mixedlm_rs
 from validation.benchmarks.workload import Scaling, StartUp, Workload, in_python, in_r
 
 TERMS = "time + tx + age"
@@ -52,17 +53,13 @@ def car1(table, terms=TERMS):
     return mb.lme(f"y ~ {terms}", table, random="~ 1 | id", correlation=mb.corCAR1(form="~ time | id"))
 
 
-def ordinal(table, terms=TERMS):
-    return mb.orm(f"state ~ {terms}", table)
+def floor_on_visits(table, terms=TERMS):
+    return mb.gls(f"y ~ {terms}", table, correlation=mb.corFloorExp(form="~ visit | id"))
 
 
-def ordinal_mixed(table, terms=TERMS):
-    return mb.orm(f"state ~ {terms}", table, random="~ 1 | id")
-
-
-def poisson(table, terms=TERMS):
-    process = mb.corAR1(form="~ visit | id")
-    return mb.glmm(f"count ~ {terms}", table, family="poisson", random="~ 1 | id", correlation=process)
+def unstructured(table, terms=TERMS):
+    structures = {"correlation": mb.corSymm(form="~ visit | id"), "weights": mb.varIdent(form="~ 1 | visit")}
+    return mb.gls(f"y ~ {terms}", table, **structures)
 
 
 def linear_most(table, terms=TERMS):
@@ -79,56 +76,67 @@ def whole(model, table, **options):
     return fit.llf
 
 
-# For each model, its label, the package that fits it in R, and the call.
+# nlme's default optimiser reports false convergence on three visits, and this one does not.
+SLOPE = 'lme(y ~ {}, d, ~ time | id, control = lmeControl(opt = "optim"))'
+MMRM = "mmrm(y ~ {} + us(at | id), transform(d, at = factor(visit)))"
+# For each model: its label, the ratio required in its own benchmark, the package that fits it in R, and the call.
 IN_R = {
-    ar1: ("gls + corAR1", "nlme", "gls(y ~ {}, d, corAR1(form = ~ visit | id))"),
-    floor: ("gls + corFloorExp", "nlme", "gls(y ~ {}, d, corFloorExp(form = ~ time | id))"),
-    slope: ("lme, random slope", "nlme", "lme(y ~ {}, d, ~ time | id)"),
-    car1: ("lme + corCAR1", "nlme", "lme(y ~ {}, d, ~ 1 | id, corCAR1(form = ~ time | id))"),
-    ordinal: ("orm", "ordinal", "clm(ordered(state) ~ {}, data = d)"),
-    ordinal_mixed: (
-        "orm, random intercept",
-        "ordinal",
-        "clmm(ordered(state) ~ {} + (1 | id), data = d, nAGQ = 11)",
-    ),
-    poisson: (
-        "glmm, Poisson AR(1)",
-        "glmmTMB",
-        "glmmTMB(count ~ {} + (1 | id) + ar1(factor(visit) + 0 | id), d, poisson)",
-    ),
+    ar1: ("gls + corAR1", 10, "nlme", "gls(y ~ {}, d, corAR1(form = ~ visit | id))"),
+    floor: ("gls + corFloorExp", 40, "nlme", "gls(y ~ {}, d, corFloorExp(form = ~ time | id))"),
+    floor_on_visits: ("corFloorExp, shared visits", 200, "nlme", "gls(y ~ {}, d, corFloorExp(form = ~ visit | id))"),
+    slope: ("lme, random slope", 4, "nlme", SLOPE),
+    car1: ("lme + corCAR1", 10, "nlme", "lme(y ~ {}, d, ~ 1 | id, corCAR1(form = ~ time | id))"),
+    unstructured: ("unstructured", 10, "mmrm", MMRM),
     linear_most: (
         "linear MOST, decay",
+        30,
         "nlme",
         'most_lme(y ~ yprev + {}, most_transitions(d, ~y, "id", "time"), "id")',
     ),
 }
 
 
-def against_r(model, must, shape, subjects, visits, **design):
-    label, package, code = IN_R[model]
+def terms_of(design):
     extra = [f"x{at}" for at in range(design.get("covariates", 0))] + ["site"] * ("sites" in design)
-    terms = " + ".join([TERMS, *extra])
+    return " + ".join([TERMS, *extra])
+
+
+def against_r(model, shape, subjects, visits, **design):
+    label, must, package, code = IN_R[model]
+    terms = terms_of(design)
     answer = "result$logLik" if model is linear_most else "as.numeric(logLik(result))"
-    peer = in_r(code.format(terms), answer, f"library({package})")
+    peers = {package: in_r(code.format(terms), answer, f"library({package})")}
+    if model is slope:
+        peers |= installed(mixedlm_rs=partial(mixedlm_rs, formula=f"y ~ {terms}"))
     ours, table = in_python(partial(whole, model, terms=terms)), partial(untidy, subjects, visits, **design)
-    return Workload(f"{label}, {shape}", table, ours, {package: peer}, must)
+    return Workload(f"{label}, {shape}", table, ours, peers, must, tolerance=0.01 if package == "mmrm" else 1e-3)
 
 
-# The ratio required is that of the model's own benchmark.
+DROPOUT, WIDE, SITES = {"dropout": 0.25}, {"covariates": 200}, {"sites": 500}
+# Of every model on every shape, these are the least favourable, and one or two more of each shape.
 WORKLOADS = [
-    against_r(car1, 10, "3,000 subjects x 3", 3000, 3),
-    against_r(poisson, 5, "2,000 subjects x 4", 2000, 4),
-    against_r(car1, 10, "5 subjects x 200", 5, 200),
-    against_r(floor, 40, "5 subjects x 100", 5, 100),
-    against_r(slope, 4, "heavy dropout", 2000, 15, dropout=0.25),
-    against_r(floor, 40, "heavy dropout", 500, 15, dropout=0.25),
-    against_r(linear_most, 30, "heavy dropout", 500, 15, dropout=0.25),
-    against_r(ordinal_mixed, 300, "heavy dropout", 200, 15, dropout=0.25),
-    against_r(car1, 10, "200 covariates", 200, 6, covariates=200),
-    against_r(slope, 4, "200 covariates", 200, 6, covariates=200),
-    against_r(ordinal, 3, "200 covariates", 600, 6, covariates=200),
-    against_r(ar1, 10, "a factor with 500 levels", 1000, 2, sites=500),
-    against_r(ordinal, 3, "a factor with 500 levels", 1000, 6, sites=500),
+    against_r(car1, "3,000 subjects x 3", 3000, 3),
+    against_r(slope, "3,000 subjects x 3", 3000, 3),
+    against_r(unstructured, "3,000 subjects x 3", 3000, 3),
+    against_r(linear_most, "3,000 subjects x 3", 3000, 3),
+    against_r(car1, "5 subjects x 200", 5, 200),
+    against_r(floor, "5 subjects x 100", 5, 100),
+    against_r(floor_on_visits, "5 subjects x 200", 5, 200),
+    against_r(slope, "5 subjects x 100", 5, 100),
+    against_r(slope, "5 subjects x 2,000", 5, 2000),
+    against_r(linear_most, "5 subjects x 200", 5, 200),
+    against_r(slope, "heavy dropout", 2000, 15, **DROPOUT),
+    against_r(floor, "heavy dropout", 500, 15, **DROPOUT),
+    against_r(floor_on_visits, "heavy dropout", 1000, 15, **DROPOUT),
+    against_r(unstructured, "heavy dropout", 1000, 15, **DROPOUT),
+    against_r(linear_most, "heavy dropout", 500, 15, **DROPOUT),
+    against_r(car1, "200 covariates", 200, 6, **WIDE),
+    against_r(slope, "200 covariates", 200, 6, **WIDE),
+    against_r(floor, "200 covariates, 1,200 rows", 200, 6, **WIDE),
+    against_r(floor, "200 covariates, 9,000 rows", 1000, 9, **WIDE),
+    against_r(floor_on_visits, "200 covariates, 9,000 rows", 1000, 9, **WIDE),
+    against_r(ar1, "a factor with 500 levels", 1000, 2, **SITES),
+    against_r(floor, "a factor with 500 levels", 1000, 4, **SITES),
 ]
 
 
@@ -156,9 +164,6 @@ SCALINGS = [
         "growth of lme + corCAR1, 5 long series", lambda count: untidy(5, count // 5), partial(whole, car1), 20_000
     ),
     fitting("linear MOST, decay", linear_most),
-    fitting("orm", ordinal),
-    fitting("ordinal MOST, decay", ordinal_most, 4000),
-    fitting("glmm, Poisson AR(1)", poisson, 5000),
     using("prediction with intervals", car1, lambda fit: fit.predict(fit.frame, interval="prediction")),
     using("Kenward-Roger", car1, lambda fit: fit.inference("kenward-roger").tidy()),
     using("simulation", linear_most, lambda fit: fit.simulate(seed=1)),
