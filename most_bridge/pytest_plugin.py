@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 LONGEST_NAME = 120
 MOST_DIFFERENCES = 10
+_RECORDED = pytest.StashKey[dict[str, tuple[str, Any]]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -33,11 +34,15 @@ class RGolden:
     def check(self, fit: Any, name: str | None = None, *, path: str | os.PathLike[str] | None = None) -> "Check":
         """Fail the test unless the fit agrees with its golden: `path`, or `name`.json, by default the test's name."""
         __tracebackhide__ = True
-        from most_bridge.errors import MostBridgeError
+        from most_bridge.errors import MostBridgeError, require
+        from most_bridge.files import as_path
 
-        golden = self._folder / f"{self._file_name(name)}.json" if path is None else Path(path)
         try:
+            require(name is None or (isinstance(name, str) and name != ""), "name", name, "text")
+            golden = self._folder / f"{self._file_name(name)}.json" if path is None else as_path(path)
             check, problems = self._compare(fit, golden)
+        except KeyboardInterrupt:  # Ctrl-C in R is a MostBridgeError too, and must stop the run
+            raise
         except MostBridgeError as error:
             problems = [str(error)]
         if problems:
@@ -53,9 +58,10 @@ class RGolden:
 
         option = self._request.config.getoption
         if option("r_record", False):
+            self._claim(fit, golden)
             check = harness.record_golden(fit, golden)
             return check, _differences(check, "R")
-        if not golden.exists():
+        if not os.path.lexists(golden):
             raise harness.GoldenError(f"There is no golden {golden}. Record it from R with pytest --r-record.")
         try:
             check = harness.check_golden(fit, golden)
@@ -69,6 +75,15 @@ class RGolden:
                 problems += [f"{golden} is out of date. Record it again with --r-record.", *stale[:MOST_DIFFERENCES]]
         return check, problems
 
+    def _claim(self, fit: Any, golden: Path) -> None:
+        """Refuse to record over what this run recorded for another fit. Some disks ignore the case of a name."""
+        from most_bridge.harness.goldens import GoldenError, identity_of
+
+        claims, wanted = self._request.config.stash.setdefault(_RECORDED, {}), identity_of(fit)
+        test, recorded = claims.setdefault(os.path.realpath(golden).casefold(), (self._request.node.nodeid, wanted))
+        if recorded != wanted:
+            raise GoldenError(f"{test} has recorded {golden} for another model or other data. Give each its own name.")
+
     def _file_name(self, name: str | None) -> str:
         if name is None:
             self._unnamed += 1
@@ -77,7 +92,7 @@ class RGolden:
             name = re.sub(r"\[(.*)\]", r"-\1", name, flags=re.DOTALL)
         safe = re.sub(r"[^\w.-]", "_", name).encode()[:LONGEST_NAME].decode(errors="ignore")
         # Two tests whose names differ only in punctuation must not share a golden.
-        return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+        return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:8]}"
 
 
 def _differences(check: "Check", against: str) -> list[str]:

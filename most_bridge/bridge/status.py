@@ -56,6 +56,8 @@ def r_status() -> RStatus:
         return RStatus(path, rpy2, problem=HOW_TO_GET_R)
     try:
         versions = call("package_versions", packages=list(PACKAGES), timeout=60)
+    except KeyboardInterrupt:  # which, in R, is an RError too
+        raise
     except RError as error:
         return RStatus(path, rpy2, problem=str(error))
     return RStatus(path, rpy2, versions.pop("R"), versions)

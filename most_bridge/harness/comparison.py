@@ -187,10 +187,8 @@ def _intervals(ours: Record, theirs: Record, tolerances: Tolerances) -> Iterator
         if key in ours.reasons and other.se > UNINFORMATIVE * abs(other.value) > 0:
             continue
         yield row(f"standard error of {label(key)}", mine.se, other.se, _apart(mine.se, other.se, other.se))
-        for side in ("lower", "upper"):
-            python, r = getattr(mine, side), getattr(other, side)
-            with np.errstate(all="ignore"):
-                widths = float(link(python) - link(mine.value)), float(link(r) - link(other.value))
+        for side, python, r in (("lower", mine.lower, other.lower), ("upper", mine.upper, other.upper)):
+            widths = _half_width(link, mine.value, python), _half_width(link, other.value, r)
             # A limit within rounding of the end of its range has no accurate half-width.
             apart = 0.0 if math.isclose(python, r, rel_tol=1e-13) else _apart(*widths, abs(widths[1]))
             yield row(f"{side} limit of {label(key)}", python, r, apart)
@@ -198,6 +196,13 @@ def _intervals(ours: Record, theirs: Record, tolerances: Tolerances) -> Iterator
         if name != COVARIANCE and not name.startswith(SECOND_FIT):
             python, r = ours.extras.get(name, math.nan), theirs.extras.get(name, math.nan)
             yield row(name, python, r, _apart(python, r, abs(r)))
+
+
+def _half_width(link: Link, value: float, limit: float) -> float:
+    if link is IDENTITY:
+        return limit - value
+    with np.errstate(all="ignore"):
+        return float(link(limit) - link(value))
 
 
 def _known(*errors: float) -> float | None:

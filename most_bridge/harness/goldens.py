@@ -53,7 +53,7 @@ class Golden:
     @classmethod
     def of(cls, fit: Any, reference: Reference) -> "Golden":
         stored = dataclasses.replace(renamed(reference, ranked_names(fit)), at_ours=None, slope=None)
-        return cls(model_text(fit), column_hashes(fit), stored)
+        return cls(*identity_of(fit), stored)
 
     def write(self, path: FilePath) -> None:
         reference = self.reference
@@ -98,15 +98,14 @@ class Golden:
 
     def check(self, fit: Any, name: FilePath = "the golden") -> Check:
         """Compare a fit with R's stored results, if they are for its model and data."""
-        adapter(fit)  # refuses what is not a fit
+        model, data = identity_of(fit)
         advice = "If that is intended, record it again from R."
-        if (model := model_text(fit)) != self.model:
+        if model != self.model:
             raise GoldenChangedError(
                 f"The model has changed since {name} was recorded.\n"
                 f"  recorded: {self.model}\n  now:      {model}\n{advice}",
                 "model",
             )
-        data = column_hashes(fit)
         if changed := [column for column in data | self.data if data.get(column) != self.data.get(column)]:
             columns = ", ".join(map(repr, changed))
             raise GoldenChangedError(f"The data have changed since {name} was recorded, in {columns}. {advice}")
@@ -152,6 +151,12 @@ def staleness(fit: Any, path: FilePath, live: Check, *, verdict: bool = True) ->
         ):
             reasons.append(f"{row.quantity}: the golden has {row.r:.10g}, but R now gives {other.r:.10g}.")
     return reasons
+
+
+def identity_of(fit: Any) -> tuple[str, dict[str, str]]:
+    """The call and the data that a golden is recorded for."""
+    adapter(fit)  # refuses what is not a fit
+    return model_text(fit), column_hashes(fit)
 
 
 def column_hashes(fit: Any) -> dict[str, str]:

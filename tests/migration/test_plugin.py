@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from most_bridge.bridge import RInterrupted
 from most_bridge.harness import Golden
 
 pytest_plugins = ["pytester"]
@@ -24,12 +25,15 @@ def test_growth(r_golden):
 """
 
 
-@pytest.fixture
-def suite(pytester):
-    """A user's suite with one golden from R. Its runs share this process, which has the library imported."""
-    import scipy.special  # noqa: F401  (pytester unloads what a run imports, and SciPy cannot be loaded twice)
+@pytest.fixture(scope="module")
+def imported():
+    """pytester unloads what a test imports, and neither SciPy nor the library can be loaded twice."""
+    exec(TESTS + f"\nmb.check_golden(growth(), {str(RECORDED)!r}); growth().summary(); growth().update('. ~ 1')", {})
 
-    exec(TESTS + "\ngrowth().intervals()", {})
+
+@pytest.fixture
+def suite(imported, pytester):
+    """A user's suite with one golden from R. Its runs share this process."""
     pytester.makepyfile(test_trial=TESTS)
     pytester.golden = pytester.mkdir("test_trial") / "test_growth.json"
     shutil.copy(RECORDED, pytester.golden)
@@ -124,3 +128,66 @@ def test_recording_with_xdist(suite):
     suite.runpytest_subprocess("-n", "2", "--r-record").assert_outcomes(passed=4)
     assert sorted(path.name for path in suite.golden.parent.iterdir()) == ["shared.json", "test_growth.json"]
     suite.runpytest().assert_outcomes(passed=4)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(path.read_bytes()[:300]),
+        lambda path: path.write_bytes(b"<<<<<<< ours\n" + path.read_bytes()),
+        lambda path: path.write_bytes(bytes(range(256))),
+        lambda path: path.write_text("[1]"),
+        lambda path: (path.unlink(), path.mkdir()),
+        lambda path: (path.unlink(), path.symlink_to(path.name)),
+    ],
+)
+def test_a_damaged_golden_is_named_with_the_remedy(suite, damage):
+    damage(suite.golden)
+    result = suite.runpytest()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*golden *test_growth.json*Restore it*", "To record it, run pytest --r-record*"])
+
+
+def test_a_read_only_golden_with_windows_line_ends_passes(suite):
+    suite.golden.write_bytes(suite.golden.read_bytes().replace(b"\n", b"\r\n"))
+    suite.golden.chmod(0o444)
+    suite.runpytest().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("growth(), 5", "name must be text*"),
+        ("growth(), path=5", "path must be the name of a file*"),
+        ("growth().summary()", "Expected a fitted model*"),
+        ("growth(), path='x' * 5000", "There is no golden*"),
+        (r"growth(), '../\ud800体重'", "There is no golden *test_trial?..__体重-*"),
+    ],
+)
+def test_odd_arguments_fail_by_name(suite, arguments, message):
+    suite.makepyfile(test_trial=TESTS.replace("check(growth())", f"check({arguments})"))
+    suite.runpytest().stdout.fnmatch_lines([message])
+
+
+def test_an_interrupted_recording_stops_the_run_and_keeps_the_golden(suite, monkeypatch):
+    def interrupted(*arguments):
+        raise RInterrupted("Interrupted: R was stopped.")
+
+    monkeypatch.setattr("most_bridge.bridge.worker.Worker._exchange", interrupted)
+    suite.makepyfile(test_trial=TESTS + "\ndef test_next(): pass\n")
+    result = suite.runpytest("--r-record", no_reraise_ctrlc=True)
+    assert result.ret == pytest.ExitCode.INTERRUPTED
+    assert [path.read_bytes() for path in suite.golden.parent.iterdir()] == [RECORDED.read_bytes()]
+
+
+@pytest.mark.needs_r
+def test_recording_mends_a_golden_and_never_replaces_another_fits(suite):
+    suite.golden.write_text("{")
+    other = "\ndef test_other(r_golden): r_golden(growth().update('. ~ . + Sex'), 'Test_Growth')\n"
+    nowhere = "\ndef test_nowhere(r_golden): r_golden(growth(), path=__file__ + '/golden.json')\n"
+    suite.makepyfile(test_trial=TESTS + other + nowhere)
+    result = suite.runpytest("--r-record")
+    result.assert_outcomes(passed=1, failed=2)
+    result.stdout.fnmatch_lines(["*test_growth has recorded *for another model*", "Cannot write *golden.json*"])
+    suite.runpytest("-k", "test_growth").assert_outcomes(passed=1)
