@@ -51,6 +51,9 @@ class _QuickAxis(Axis):
     def set_clip_path(self, path: Any, transform: Any = None) -> None:
         """Grid lines end at the frame, so no tick need be made only to be clipped."""
 
+    def get_children(self) -> list[Any]:
+        return [self.label, self.offsetText, *self.majorTicks] if self.is_plain else super().get_children()
+
     def set_label_coords(self, *position: Any, **options: Any) -> None:
         self.label_was_placed = True
         super().set_label_coords(*position, **options)

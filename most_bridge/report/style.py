@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib import font_manager
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FixedFormatter, FixedLocator
@@ -75,7 +76,9 @@ def label_ticks(axis: Any, places: Any, labels: Iterable[str], **style: Any) -> 
 def save_svg(figure: Figure, stream: io.BytesIO) -> None:
     """Letters are outlines, unless the font lacks some, such as Chinese ones: the viewer's fonts then draw them."""
     font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    letters = {letter for text in figure.findobj(Text) for letter in text.get_text() if not letter.isascii()}
+    texts = [text.get_text() for text in figure.findobj(Text)]
+    texts += [text for axis in figure.findobj(Axis) for text in getattr(axis.get_major_formatter(), "seq", ())]
+    letters = {letter for letter in "".join(texts) if not letter.isascii()}
     with contextlib.ExitStack() as stack:
         if not all(font.get_char_index(ord(letter)) for letter in letters):
             stack.enter_context(matplotlib.rc_context({"svg.fonttype": "none"}))

@@ -10,10 +10,12 @@ from pathlib import Path
 import most_bridge as mb
 from most_bridge.bridge.locate import find_r
 from most_bridge.harness import check_golden, record_golden
-from validation.benchmarks.workload import Workload, in_python
+from validation.benchmarks.untuned import TERMS, car1, untidy
+from validation.benchmarks.workload import MOST_REPEATS, Workload, in_python
 from validation.migration import CHAPTERS, nlme_scripts
 
 GOLDEN_SECONDS = 0.010
+WIDE = " + ".join([TERMS, *(f"x{at}" for at in range(200))])
 
 
 def timed(*command):
@@ -24,12 +26,12 @@ def timed(*command):
         return time.perf_counter() - started, done.returncode
 
 
-def migrating(script):
-    return timed(sys.executable, "-m", "most_bridge.cli", "migrate", script, "--out", "migrated")
+def migrating(path):
+    return timed(sys.executable, "-m", "most_bridge.cli", "migrate", path, "--out", "migrated")
 
 
-def allowance(script):
-    seconds, status = timed(find_r(), "--no-echo", "--no-restore", f"--file={script}")
+def allowance(path):
+    seconds, status = timed(find_r(), "--no-echo", "--no-restore", f"--file={path}")
     return 2 * seconds + 5, status
 
 
@@ -37,15 +39,15 @@ def chapter(name):
     return nlme_scripts([name], Path())[0]
 
 
-def loop():
-    return Path(__file__).with_name("loop.R")
+def script(name):
+    return Path(__file__).with_name(name)
 
 
 def checking(fit):
     with tempfile.TemporaryDirectory() as folder:
         record_golden(fit, golden := Path(folder, "golden.json"))
         # Each check is the first on its fit, so it pays for the intervals too.
-        fresh = [fit.update() for _ in range(40)]
+        fresh = [fit.update() for _ in range(MOST_REPEATS)]
         return in_python(lambda fit: float(check_golden(fresh.pop(), golden).ok))(fit)
 
 
@@ -59,7 +61,10 @@ WORKLOADS = [
         Workload(f"migrate, {name}.R", partial(chapter, name), migrating, {"2 x Rscript + 5 s": allowance}, must=1)
         for name in CHAPTERS
     ),
-    Workload("migrate, a loop of 200 tiny fits", loop, migrating, {"2 x Rscript + 5 s": allowance}, must=1),
+    *(
+        Workload(f"migrate, {what}", partial(script, name), migrating, {"2 x Rscript + 5 s": allowance}, must=1)
+        for what, name in (("a loop of 200 tiny fits", "loop.R"), ("a loop of 800 tiny gls fits", "long_loop.R"))
+    ),
     golden_workload(
         "Orthodont lme", lambda: mb.lme("distance ~ age * Sex", mb.datasets.load("Orthodont"), random="~ age | Subject")
     ),
@@ -69,4 +74,7 @@ WORKLOADS = [
             "protein ~ Time + Diet", mb.datasets.load("Milk"), correlation=mb.corFloorExp(form="~Time | Cow")
         ),
     ),
+    golden_workload("5 subjects x 200", lambda: car1(untidy(5, 200))),
+    golden_workload("3,000 subjects x 3", lambda: car1(untidy(3000, 3))),
+    golden_workload("200 covariates", lambda: car1(untidy(200, 6, covariates=200), WIDE)),
 ]
