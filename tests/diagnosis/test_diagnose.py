@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import most_bridge as mb
 from most_bridge.transition.diagnosis import running as module
+from validation.benchmarks.untuned import untidy
 from validation.diagnosis_scenarios import SCENARIOS
 
 NAMES = {"subject": "id", "time": "time"}
@@ -185,14 +186,13 @@ def test_studies_that_cannot_be_diagnosed(fit):
         fit.update(data=mb.datasets.load("ordinal_trial").assign(n=2), weights="n", loading="none").diagnose()
 
 
-@pytest.mark.parametrize(("subjects", "jitter"), [(20, 0.0), (40, 0.3), (150, 0.3)])
-def test_a_replicate_has_the_floor_of_a_full_fit(subjects, jitter):
-    table = mb.datasets.load("trial").query(f"id <= {subjects}")
-    table = table.assign(time=table["time"] + np.random.default_rng(1).uniform(-jitter, jitter, len(table)))
-    task = module.Replicate(mb.most(FORMULA, table, **LINEAR), "numeric")
+@pytest.mark.parametrize(("subjects", "visits", "time"), [(20, 6, "visit"), (80, 8, "time"), (4, 40, "time")])
+def test_a_replicate_has_the_floor_of_a_full_fit(subjects, visits, time):
+    fit = mb.most("y ~ yprev", untidy(subjects, visits), subject="id", time=time, family="gaussian", loading="flat")
+    task = module.Replicate(fit, "numeric")
     for seed in range(10):
         residuals, rows = task.residuals(task.simulator.draw(np.random.default_rng(seed)))
         study = residuals, task.subjects[rows], task.times[rows]
-        rough, full = module.rough_floor(*study, task.floor).optimum, module.fit_floor(*study).optimum
+        rough, full = module.rough_floor(*study, task.start).optimum, module.fit_floor(*study).optimum
         assert rough.value < full.value + 2e-3
         assert (rough.x - full.x) @ full.curvature @ (rough.x - full.x) < 0.02**2

@@ -11,7 +11,7 @@ from most_bridge.errors import ConvergenceError, DataError, SpecError, require_c
 from most_bridge.formula import Design, Factor
 from most_bridge.inference.replicates import check_count, one_blas_thread, run_replicates
 from most_bridge.transition.diagnosis.advice import advise
-from most_bridge.transition.diagnosis.floor import FARTHEST, Floor, fit_floor, rough_floor
+from most_bridge.transition.diagnosis.floor import FARTHEST, Floor, Study, fit_floor, rough_floor, typical_floor
 from most_bridge.transition.diagnosis.placing import place
 from most_bridge.transition.diagnosis.result import Diagnosis
 from most_bridge.transition.diagnosis.statistics import Features, Measurer
@@ -26,6 +26,7 @@ from most_bridge.transition.diagnosis.target import (
 from most_bridge.transition.gaps import NOTABLE_SHARE_AFTER_GAPS
 
 MAX_REPLICATES = 100_000
+PILOTS = 4
 
 
 def diagnose(
@@ -103,6 +104,11 @@ class Replicate:
             self.floor = rough_floor(*study)  # Beyond the replicates' reach, it would be sure to stand out.
         self.observed = self.measure(residuals, rows, self.floor)
         self.names = [name for name, value in self.observed.statistics.items() if np.isfinite(value)]
+        self.start = typical_floor(self.floor, map(self._pilot, range(PILOTS)))
+
+    def _pilot(self, seed: int) -> Study:
+        residuals, rows = self.residuals(self.simulator.draw(np.random.default_rng(seed)))
+        return residuals, self.subjects[rows], self.times[rows]
 
     def residuals(self, outcomes: Array) -> tuple[Array, Indices]:
         """The residuals of the scores, and the planned rows that have them: those seen, and not absorbed."""
@@ -117,7 +123,7 @@ class Replicate:
 
     def __call__(self, random: np.random.Generator) -> tuple[Array, Array, Array]:
         residuals, rows = self.residuals(self.simulator.draw(random))
-        floor = rough_floor(residuals, self.subjects[rows], self.times[rows], self.floor)
+        floor = rough_floor(residuals, self.subjects[rows], self.times[rows], self.start)
         features = self.measure(residuals, rows, floor)
         values = np.array([features.statistics[name] for name in self.names])
         if not np.isfinite(values).all():

@@ -6,6 +6,7 @@ Each is computed in the same way for the real study and for every replicate, so 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dgelss
 
 from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.structures.schedule import series_starts
@@ -49,6 +50,7 @@ class Measurer:
         shared = self._by_cell(seen, None)
         pairs = (shared.T @ shared)[self.earlier, self.later]
         self.classes = _lag_classes(self.earlier, self.later, pairs)
+        self.members = np.array([*self.classes.values()], dtype=float).reshape(len(self.classes), len(self.earlier))
         step = float(np.quantile(np.diff(self.times), 0.25))
         self.point, self.lags = _bin_lags(self.times[self.later] - self.times[self.earlier], pairs, step)
         # A subject's earlier visits can stand in for its own level only where series are long enough.
@@ -76,10 +78,7 @@ class Measurer:
         both = variance * variance.T
         matrix = np.where((pairs >= FEWEST_PAIRS) & (both > 0), covariance / np.sqrt(both), np.nan)
         np.fill_diagonal(matrix, 1.0)
-        pooled = [
-            np.array([*self.classes.values()]).reshape(len(self.classes), len(self.earlier)) @ each
-            for each in (covariance[upper], variance[upper], variance[lower])
-        ]
+        pooled = [self.members @ each for each in (covariance[upper], variance[upper], variance[lower])]
         correlations = dict.fromkeys(CORRELATIONS, np.nan) | dict(
             zip(self.classes, pooled[0] / np.sqrt(pooled[1] * pooled[2]))
         )
@@ -118,7 +117,7 @@ class _Series:
             drift, memory = _coefficient(deep_products, 2, [1, 3, 4, 5]), _coefficient(deep_products, 5, [1, 2, 3, 4])
         else:
             drift, memory = _coefficient(all_products, 2, [1]), _coefficient(deep_products, 5, [1])
-        slopes = np.linalg.lstsq(all_products[1:5, 1:5], all_products[1:5, 0], rcond=1e-10)[0]
+        slopes = _solved(all_products[1:5, 1:5], all_products[1:5, 0])
         steps = (self.residuals - slopes @ columns[1:5])[self.place > 0]
         return {
             "lag_by_time": drift,
@@ -142,9 +141,14 @@ class _Series:
 
 def _coefficient(products: Array, column: int, others: list[int]) -> float:
     """From cross-products: the coefficient of one column for column 0, beside the others. NaN if they span it."""
-    projection = np.linalg.lstsq(products[np.ix_(others, others)], products[others, column], rcond=1e-10)[0]
-    left = products[column] - projection @ products[others]
+    rows = products.take(others, axis=0)
+    left = products[column] - _solved(rows.take(others, axis=1), rows[:, column]) @ rows
     return float(left[0] / left[column]) if left[column] > 1e-8 * products[column, column] else np.nan
+
+
+def _solved(products: Array, right: Array) -> Array:
+    """What `lstsq` gives, whose checks take several times as long on so few columns."""
+    return dgelss(products, right, cond=1e-10)[1]
 
 
 def _centred(values: Array, bins: Indices) -> Array:
