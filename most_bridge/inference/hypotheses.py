@@ -116,6 +116,21 @@ def wald_f(estimates: Array, loadings: Array) -> float | None:
     return None if factor is None else float(np.mean(dtrtrs(factor, estimates / se, lower=1)[0] ** 2))
 
 
+def wald_table(estimates: Array, covariance: Array, terms: Mapping[str, Indices]) -> pd.DataFrame:
+    """A chi-squared test that each term's coefficients are 0. It is empty where they have no regular covariance."""
+    from scipy.special import chdtrc
+
+    df, statistics = np.array([len(at) for at in terms.values()], dtype=int), np.full(len(terms), np.nan)
+    for row, at in enumerate(terms.values()):
+        block = covariance[at[:, None], at]
+        if np.isfinite(block).all() and block.diagonal().min() > 0:
+            se = np.sqrt(block.diagonal())
+            correlation, z = block / se / se[:, None], estimates[at] / se
+            if sound_cholesky(correlation) is not None or np.linalg.matrix_rank(correlation) == len(at):
+                statistics[row] = z @ np.linalg.solve(correlation, z)
+    return pd.DataFrame({"df": df, "statistic": statistics, "p_value": chdtrc(df, statistics)}, index=list(terms))
+
+
 @dataclass(frozen=True)
 class CountedTests(Tests):
     """Each coefficient has its own whole degrees of freedom. A combination has the least of those it involves."""

@@ -37,7 +37,9 @@ def adjusted(adjust: str, statistics: Array, df: Array, root: Array, means: int,
     tail = _range_tail(means) if adjust == "tukey" else _largest_t_tail(root)
     # The bounds hold exactly, and keep a far tail right where the integration cannot.
     p_values = np.clip(tail(sizes, df), plain, np.minimum(count * plain, 1))
-    distinct, first, places = np.unique(df, return_index=True, return_inverse=True)
+    # Degrees of freedom this close have the same critical value to five decimals.
+    _, first, places = np.unique(np.round(1 / df, 6), return_index=True, return_inverse=True)
+    distinct = df[first]
     return p_values, _critical(tail, distinct, 1 - level, stdtrit(distinct, (1 + level) / 2), widest[first])[places]
 
 

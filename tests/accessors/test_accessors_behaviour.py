@@ -289,3 +289,13 @@ def test_the_second_order_term_ignores_the_unit_of_a_variance_covariate():
     arguments = {"random": "~ 1 | Subject", "weights": mb.varPower(form="~ x")}
     fits = [mb.lme("distance ~ age", orthodont().eval(f"x = age * {unit}"), **arguments) for unit in (1, 1e6)]
     np.testing.assert_allclose(*(fit.inference("kenward-roger").bse for fit in fits), rtol=1e-5)
+
+
+@pytest.mark.parametrize("remedy", [{}, {"memory": "window"}])
+def test_the_terms_of_a_linear_transition_model_are_tested(remedy):
+    trial = mb.datasets.load("trial")
+    fit = mb.most("y ~ yprev + tx + factor(time)", trial, subject="id", time="time", family="gaussian", **remedy)
+    table, names = mb.anova(fit), fit.params.index[3:]
+    np.testing.assert_allclose(table["p_value"][:2], fit.pvalues[1:3])
+    expected = fit.params[names] @ np.linalg.solve(fit.cov_params().loc[names, names], fit.params[names])
+    assert table.loc["factor(time)", ["df", "statistic"]].tolist() == pytest.approx([len(names), expected])

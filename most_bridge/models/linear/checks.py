@@ -13,7 +13,7 @@ from most_bridge.formula import Formula
 from most_bridge.models.gaussian_shared import residual_type
 from most_bridge.models.linear.rows import RowResults
 from most_bridge.structures.base import numbers, one_sided
-from most_bridge.structures.schedule import nested_groupings, places_in_series, series_order
+from most_bridge.structures.schedule import nested_groupings, places_in_series, series_order, series_starts
 
 MOST_PAIRS = 5e7
 MOST_LAGGED_PAIRS = 2e9
@@ -144,19 +144,20 @@ class ResidualChecks(RowResults):
         values, distances, model = np.concatenate([np.empty((3, 0)), *parts], axis=1)
         if not len(values):
             raise DataError("No group has two rows" + ("." if maxDist is None else f" within {maxDist} of each other."))
-        pairs = pd.DataFrame({"variog": values, "dist": distances, "model": model})
+        order = np.argsort(distances, kind="stable")
+        values, distances, model = values[order], distances[order], model[order]
         if collapse == "none" and breaks is None:
-            return pairs.sort_values("dist", kind="stable", ignore_index=True)
+            return pd.DataFrame({"variog": values, "dist": distances, "model": model})
         bins = _bins(distances, collapse, nint, breaks)
-        pairs["variog"] = values**0.25 if robust else values
-        table = (pairs if nearest else pairs[bins > 0]).groupby(bins if nearest else bins[bins > 0])
-        table = table.agg(
-            variog=("variog", "mean"), dist=("dist", "median"), n_pairs=("dist", "size"), model=("model", "mean")
-        )
+        starts = series_starts(bins)
+        starts = starts[(bins[starts] > 0) | nearest]
+        counts = np.diff(starts, append=len(bins))
+        means, model = np.add.reduceat([values**0.25 if robust else values, model], starts, axis=1) / counts
         if robust:
             # Cressie and Hawkins' (1980) estimator.
-            table["variog"] = table["variog"] ** 4 / (0.457 + 0.494 / table["n_pairs"])
-        return table.reset_index(drop=True)
+            means = means**4 / (0.457 + 0.494 / counts)
+        medians = (distances[starts + (counts - 1) // 2] + distances[starts + counts // 2]) / 2
+        return pd.DataFrame({"variog": means, "dist": medians, "n_pairs": counts, "model": model})
 
     def _expected_variogram(self, kind: str) -> Any:
         correlation = None if kind == "normalized" else self.problem.correlation
@@ -186,14 +187,15 @@ class ResidualChecks(RowResults):
 
 
 def _bins(distances: Array, collapse: str, count: int, breaks: Any) -> Indices:
-    """Each pair's interval, open on the left and numbered from 1. The pairs on the lowest edge get 0."""
-    distinct, own = np.unique(distances, return_inverse=True)
+    """For rising distances, each one's interval, open on the left and numbered from 1. The lowest edge gets 0."""
+    is_new = np.append(True, distances[1:] > distances[:-1])
+    distinct = distances[is_new]
     if breaks is not None:
         edges = np.unique(numbers(breaks, "breaks"))
         edges = np.unique([min(distinct[0], *edges), *edges, max(distinct[-1], *edges)]) if len(edges) else distinct
         count = len(edges) - 1
     if count >= len(distinct):
-        return own + 1
+        return is_new.cumsum()
     if breaks is None:
         shares = np.arange(count + 1) * (1 / count)
         edges = (

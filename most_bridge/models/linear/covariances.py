@@ -10,34 +10,32 @@ from most_bridge.errors import SpecError, refuse_past, require_choice
 from most_bridge.formula.factor import label, list_levels
 from most_bridge.likelihood.gaussian.solvers.guard import Repair, needs_repair
 from most_bridge.models.linear.rows import RowResults
+from most_bridge.structures.random import BoundRandom
 from most_bridge.structures.schedule import series_starts
 
 MOST_ROWS = 5_000
 
 
 class Covariances(RowResults):
-    def _effect_covariances(self) -> dict[str, pd.DataFrame]:
+    def _effect_covariances(self) -> list[tuple[BoundRandom, Array]]:
         if not self.problem.random:
             raise SpecError('A gls fit has no random effects. For a subject\'s covariance, use getVarCov("marginal").')
-        return {
-            level.group: pd.DataFrame(
-                level.covariance(self.x[span], self.effect_unit), level.column_names, level.column_names
-            )
-            for level, span in zip(self.problem.random, self.objective.random_spans)
-        }
+        levels = zip(self.problem.random, self.objective.random_spans)
+        return [(level, level.covariance(self.x[span], self.effect_unit)) for level, span in levels]
 
     def VarCorr(self) -> pd.DataFrame:
         """Each random effect's variance and SD, and its correlations with those before it; last, the residual's."""
         rows: dict[tuple[str, str], dict[str, float]] = {}
-        for (group, table), level in zip(self._effect_covariances().items(), self.problem.random):
-            covariance, names = table.to_numpy(), level.column_names
-            sd = np.sqrt(covariance.diagonal())
+        for level, covariance in self._effect_covariances():
+            names, sd = level.column_names, np.sqrt(covariance.diagonal())
             for at, name in enumerate(names):
-                rows[group, name] = {"variance": covariance[at, at], "sd": sd[at]}
+                rows[level.group, name] = row = {"variance": covariance[at, at], "sd": sd[at]}
                 for other in np.flatnonzero(covariance[at, :at]):
-                    rows[group, name][f"cor({names[other]})"] = covariance[at, other] / (sd[at] * sd[other])
+                    row[f"cor({names[other]})"] = covariance[at, other] / (sd[at] * sd[other])
         rows["Residual", ""] = {"variance": self.sigma**2, "sd": self.sigma}
-        return pd.DataFrame(list(rows.values()), index=pd.MultiIndex.from_tuples(list(rows), names=["group", "name"]))
+        columns = list({name: None for row in rows.values() for name in row})
+        values = np.array([[row.get(name, np.nan) for name in columns] for row in rows.values()])
+        return pd.DataFrame(values, pd.MultiIndex.from_tuples(list(rows), names=["group", "name"]), columns)
 
     def getVarCov(self, type: str | None = None, individual: Any = None) -> Any:
         """The covariance of the "random.effects" (lme's default; a dict for nested levels), or that of the rows of one
@@ -49,7 +47,10 @@ class Covariances(RowResults):
         type = ("random.effects" if self.problem.random else "marginal") if type is None else type
         require_choice("type", type, ("random.effects", "conditional", "marginal"))
         if type == "random.effects":
-            tables = self._effect_covariances()
+            tables = {
+                level.group: pd.DataFrame(covariance, level.column_names, level.column_names)
+                for level, covariance in self._effect_covariances()
+            }
             return tables if len(tables) > 1 else next(iter(tables.values()))
         rows, problem = self._rows_of_individual(individual), self.problem
         refuse_past(MOST_ROWS, len(rows), "The number of rows in the matrix", "Name a group of an inner level.")

@@ -9,6 +9,7 @@ import pandas as pd
 from most_bridge.arrays import Array
 from most_bridge.errors import DataError, MostBridgeError, SpecError, require_count
 from most_bridge.formula import Design, Factor, Frame, Name, parse_expression
+from most_bridge.inference.hypotheses import wald_table
 from most_bridge.inference.loading_search import loading_notes
 from most_bridge.models.fit import Fit
 from most_bridge.models.gaussian_shared import group_index, known_groups, residual_type
@@ -93,6 +94,12 @@ class LinearMostRows(Fit):
         """Raw ("response") or over sigma. The errors are independent, so "normalized" equals "pearson"."""
         scale = 1.0 if residual_type(type) == "response" else self._residual_sd
         return self._by_row((self.endog - self._fitted(level)) / scale, "residual")
+
+    def anova(self) -> pd.DataFrame:
+        """A Wald test of each term given the others."""
+        self.require_convergence()
+        terms = {name: np.flatnonzero(self.design.assign == at) for at, name in enumerate(self.design.term_labels, 1)}
+        return wald_table(self.params.to_numpy(), self.cov_params().to_numpy(), terms)
 
     def ranef(self) -> pd.DataFrame:
         """Each subject's predicted random effect `u`."""
