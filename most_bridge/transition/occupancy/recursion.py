@@ -5,6 +5,7 @@ results are averaged. Setting the effect to 0, or averaging each step, gives oth
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ REACH, FIRST_INTERVALS, MOST_HALVINGS, SETTLED = 5.6, 14, 8, 2e-5
 # Stand-ins grow by half in number until no probability moves by more than this. The error left is far smaller.
 FEWEST_STAND_INS, POOLED = 8, 1e-7
 CACHED_CELLS = 120_000
-DESIGN_CELLS = 1_000_000
+DESIGN_CELLS = 4_000_000
 # For one occasion, by subject and previous state: the cuts, the effect's weight, and the columns that need a line.
 Step = tuple[Array, Array, Array]
 
@@ -50,9 +51,10 @@ class ExactOccupancy:
         self.flows, self._total = flows, flows.sum(axis=1)
         self.probabilities = self._total[:, 0].clip(0, 1)
 
-    def gradient(self, over_time: Array, over_states: Array) -> Array:
+    def gradient(self, over_time: Any, over_states: Array) -> Array:
         """The derivatives of `sum(over_time[t, j] over_states[t, c, k] probabilities[j, k])`: (t, c, parameters)."""
-        return over_states @ np.tensordot(over_time, self._total[:, 1:], 1).transpose(0, 2, 1)
+        slopes = self._total[:, 1:]
+        return over_states @ (over_time @ slopes.reshape(len(slopes), -1)).reshape(-1, *slopes.shape[1:]).swapaxes(1, 2)
 
     def _average(self, everyone: StandIns, slopes: bool) -> Array:
         law, count = self.law, len(self.law.states)

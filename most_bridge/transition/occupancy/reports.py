@@ -189,8 +189,12 @@ def _has_intervals(request: Request) -> bool:
     return request.source.covariance_times is not None
 
 
-def _at_steps(request: Request) -> Array:
-    return (np.arange(len(request.grid)) == request.steps[:, None]).astype(float)
+def _at_steps(request: Request) -> Any:
+    """Picks the times reported from the grid. It is sparse, since a long grid is often reported in full."""
+    from scipy.sparse import csr_array
+
+    count = len(request.steps)
+    return csr_array((np.ones(count), request.steps, np.arange(count + 1)), shape=(count, len(request.grid)))
 
 
 def _occupancies(request: Request, results: int) -> Iterator[ExactOccupancy | SampledOccupancy]:
@@ -216,9 +220,9 @@ def _occupancies(request: Request, results: int) -> Iterator[ExactOccupancy | Sa
     return (SampledOccupancy(law, *cohort, paths) for cohort in cohorts)
 
 
-def _expectations(request: Request, over_time: Array, over_states: Array, ceiling: Any) -> list[Estimates]:
+def _expectations(request: Request, over_time: Any, over_states: Array, ceiling: Any) -> list[Estimates]:
     found = []
-    for occupancy in _occupancies(request, len(over_time) * len(over_states)):
+    for occupancy in _occupancies(request, over_time.shape[0] * len(over_states)):
         value = (over_time @ occupancy.probabilities @ over_states.T).ravel()
         gradient = occupancy.gradient(over_time, over_states[None]) if _has_intervals(request) else np.empty(len(value))
         value = value if ceiling is None else np.minimum(value, ceiling)

@@ -5,6 +5,7 @@ the same draws, so results repeat, and differences between groups lose most of t
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -58,10 +59,11 @@ class SampledOccupancy:
                     np.copyto(states[occasion], states[occasion - 1], where=states[occasion] < 0)
                 yield process, effect, spread, states, self.weight[who] / (copies * rounds)
 
-    def gradient(self, over_time: Array, over_states: Array) -> Array:
-        times, columns = len(over_time), over_states.shape[1]
+    def gradient(self, over_time: Any, over_states: Array) -> Array:
+        times, columns = over_time.shape[0], over_states.shape[1]
         remedy = "Ask for fewer times, for sets of states, or for means or quantiles."
         refuse_past(MOST_RESULTS, times * columns, "With so many states, the number of results", remedy)
+        over_time = over_time if isinstance(over_time, np.ndarray) else over_time.toarray()
         over_states = np.broadcast_to(over_states, (times, columns, len(self.law.states)))
         # Centred values leave the derivative as it is and remove most of its noise.
         means = np.einsum("tck,jk->jtc", over_states, self.probabilities)
