@@ -1,8 +1,12 @@
 """The diagnosis against the same loop written with nlme, of which only a few replicates are timed."""
 
+from functools import partial
+
 import numpy as np
 
 import most_bridge as mb
+from validation.benchmarks.after_fit import terms_of, transition
+from validation.benchmarks.untuned import untidy
 from validation.benchmarks.workload import MemoryLimit, Workload, in_python, in_r
 from validation.diagnosis_scenarios import Scenario
 
@@ -64,4 +68,44 @@ NOTE = (
 )
 NAME = f"diagnose, {REPLICATES} replicates of 500 x 28 with deaths"
 WORKLOADS = [Workload(NAME, table, in_python(ours), {"nlme": nlme}, must=200, goal=1000, note=NOTE)]
+
+
+def untuned(shape, clock, must=200, **design):
+    """R only removes the mean and fits the target, from its estimates, on one study that we simulate for it."""
+
+    def fit(data):
+        return transition(data, clock=clock, family="gaussian", loading="flat")
+
+    def target(data):
+        return fit(data).diagnose(REPLICATES, seed=1, workers=1)
+
+    def study(data):
+        return fit(data).simulate(seed=1).query("visit > 1")
+
+    def ours(data):
+        arguments = {"subject": "id", "time": clock}
+        floor = mb.correlation_target(
+            f"y ~ {terms_of(data).replace('time', clock)}", fit(data).simulate(1), **arguments
+        )
+        return in_python(target)(data)[0], floor.gls().llf
+
+    def nlme(data):
+        k, a, b = fit(data).diagnose(19, seed=1, workers=1).target
+        code = f"""d$residual <- resid(lm(y ~ {terms_of(data).replace("time", clock)}, d))
+            gls(residual ~ 1, d, corFloorExp(c(qlogis({max(k, 0.01)}), {a}, {b}), form = ~ {clock} | id),
+                control = glsControl(apVar = FALSE))"""
+        seconds, answer = in_r(code)(study(data))
+        return seconds * REPLICATES, answer
+
+    note = "R's time is that of one replicate's corFloorExp fit, scaled. The answer is that fit's log-likelihood."
+    name, goal = f"diagnose, {shape}", None if must == 200 else 200
+    return Workload(name, partial(untidy, **design), ours, {"nlme": nlme}, must, goal, tolerance=0.01, note=note)
+
+
+WORKLOADS += [
+    untuned("20 x 5, own times", "time", must=1, subjects=20, visits=5),
+    untuned("200 covariates", "visit", subjects=200, visits=6, covariates=200),
+    untuned("heavy dropout, own times", "time", subjects=500, visits=15, dropout=0.25),
+    untuned("5 x 100, own times", "time", subjects=5, visits=100),
+]
 MEMORY_LIMITS = [MemoryLimit("diagnose, 1,000 replicates of 500 x 28", many_replicates, 0.3)]
