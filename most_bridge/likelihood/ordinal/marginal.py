@@ -207,10 +207,10 @@ class _Loss:
         both, further = (design[:, batch.rows] for design in self.panel.designs)
         lines, slope = np.concatenate([both, self.jacobian[:, batch.rows]]), terms.upper_slope + terms.lower_slope
         scores, extra = (np.empty((len(each), len(batch.lengths), len(u))) for each in (lines, further))
-        for run in batch.runs:
-            for design, slopes, out in ((lines, slope, scores), (further, terms.upper_slope, extra)):
-                out = out[:, run.subjects].transpose(1, 0, 2)
-                np.matmul(run.by_subject(design), run.by_subject(slopes).transpose(0, 2, 1), out=out)
+        for design, slopes, out in ((lines, slope, scores), (further, terms.upper_slope, extra)):
+            by_subject = out.transpose(1, 0, 2)
+            for run in batch.runs:
+                np.matmul(run.by_subject(design), run.by_subject(slopes).mT, out=by_subject[run.subjects])
         scores[:k] += extra[:k]
         scores[size - len(extra) + k : size] += extra[k:]
         scores[size:] *= u.T

@@ -71,7 +71,8 @@ class Inference:
         if self.loading is not None:
             size = self.loading.size
             follow = np.vstack([-corner @ information.reduced[:-size, -size:], np.eye(size)])
-            corner = np.pad(corner, (0, size)) + follow @ self._loading_surface.covariance @ follow.T
+            fixed, corner = corner, follow @ self._loading_surface.covariance @ follow.T
+            corner[:-size, :-size] += fixed
         lift = self._scaling.directions(np.vstack([-information.response, np.eye(len(corner))]))
         return Covariance(information, corner, lift, 1 / self._unit)
 
