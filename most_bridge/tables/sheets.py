@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from most_bridge.tables.cells import as_texts, typed_cells, typed_texts
 MAX_CELLS = 200_000_000
 
 _SAMPLE = 60  # rows that decide the delimiter and the header
+_is_total = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE).fullmatch
 
 
 def read_delimited(path: Path, encoding: str) -> pd.DataFrame:
@@ -52,7 +54,7 @@ def read_delimited(path: Path, encoding: str) -> pd.DataFrame:
                 f"Row {header + row + 1} of {path} has more cells than the header's {named}. Put any cell that holds "
                 f"{delimiter!r} in quotes, write numbers with a decimal point, and give every column a name."
             )
-    return _table(grid[header, :named], typed_texts(grid[header + 1 :, :named].T))
+    return _table(grid[header, :named], typed_texts(_filled(grid[header + 1 :, :named]).T), path)
 
 
 def _sample(text: str, delimiter: str) -> list[list[str]]:
@@ -86,7 +88,7 @@ def read_workbook(path: Path, sheet: str | None) -> pd.DataFrame:
                 grid[top + 1 : bottom + 1, left : left + 1] = grid[top : top + 1, left : left + 1]
             if any(str(cell).strip() for cell in grid.flat):
                 header = _header_row(grid)
-                table = _table(grid[header], typed_cells(grid[header + 1 :]))
+                table = _table(grid[header], typed_cells(_filled(grid[header + 1 :])), path)
                 if min(table.shape) > 1:  # more than a cover sheet
                     break
     return table
@@ -112,8 +114,25 @@ def _header_position(rows: Sequence[Sequence[str]]) -> int:
     return wide[0] if best is None else best
 
 
-def _table(header: np.ndarray, columns: list[Any]) -> pd.DataFrame:
+def _filled(grid: np.ndarray) -> np.ndarray:
+    """An empty row would turn a column of whole numbers into decimals."""
+    rows = np.flatnonzero(grid[:, 0] == "")
+    empty = rows[(grid[rows] == "").all(axis=1)]
+    return np.delete(grid, empty, axis=0) if len(empty) else grid
+
+
+def _refuse_totals(columns: list[Any], path: Path) -> None:
+    """A last row of sums would pass for one more subject."""
+    words = [column[-1] for column in columns if len(column) > 2 and isinstance(column[-1], str)]
+    for word in filter(_is_total, words):
+        numbers = [column for column in columns if column.dtype.kind in "if" and column[-1] != 0]
+        if any(np.isclose(np.nansum(column[:-1]), column[-1], rtol=1e-3) for column in numbers):
+            raise DataError(f"The last row of {path}, {word!r}, holds the sums of the rows above. Delete it.")
+
+
+def _table(header: np.ndarray, columns: list[Any], path: Path) -> pd.DataFrame:
     """Without the empty rows, and the empty columns that have no name."""
+    _refuse_totals(columns, path)
     names, empty = [cell.strip() for cell in as_texts(header)], [pd.isna(column) for column in columns]
     kept, rows = [at for at, name in enumerate(names) if name or not empty[at].all()], ~np.all(empty, axis=0)
     table = pd.DataFrame({at: columns[at] if rows.all() else columns[at][rows] for at in kept})

@@ -75,13 +75,18 @@ linear_surface <- function(model, given, labels, pooled, held, estimates) {
       z = if (length(blocks)) model$z %*% block_diagonal(roots) / exp(pieces$sigma)
     )
   }
+  # Without random effects sigma enters only afterwards, so a step in it needs no new fit.
+  profile_at <- remember(function(x) conditional_fit(model_at(x))[c("logLik", "sigma")], 32)
+  fit_at <- function(x) {
+    if (length(blocks) || moving_weights) conditional_fit(model_at(x)) else profile_at(replace(unname(x), length(x), 0))
+  }
   moving_weights <- !is.null(variance) && needUpdate(variance)
   list(
     model = model, names = names, lower = bound("lower"), upper = bound("upper"), blocks = blocks, labels = labels,
     kind = class(given$correlation)[1], held = unlist(unname(lapply(parts, `[[`, "held"))), model_at = model_at,
     restated = moving_weights || (!is.null(fixed_sigma) && length(blocks) > 0), moving_weights = moving_weights,
     coordinates = function(values) by_part("coordinates", values), values = function(x) by_part("values", x),
-    loglik = function(x) loglik_at_sigma(model, conditional_fit(model_at(x)), exp(x[[length(x)]])),
+    loglik = function(x) loglik_at_sigma(model, fit_at(x), exp(x[[length(x)]])),
     # Weights from fitted(.) are not maximised over. They are iterated until they reproduce themselves, then frozen.
     settle = function(x) {
       if (!moving_weights) {
@@ -114,7 +119,7 @@ remember <- function(f, count = 8) {
   function(x) {
     for (entry in kept) if (identical(entry$x, x)) return(entry$value)
     value <- f(x)
-    kept <<- c(list(list(x = x, value = value)), utils::head(kept, count - 1))
+    kept <<- c(list(list(x = x, value = value)), kept[seq_len(min(length(kept), count - 1))])
     value
   }
 }

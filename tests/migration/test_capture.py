@@ -4,15 +4,17 @@ import copy
 import json
 import runpy
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 
 import most_bridge as mb
+from most_bridge.bridge import call
 from most_bridge.bridge.locate import find_r
 from most_bridge.harness.migration import read_data
 from most_bridge.harness.migration.capture import ScriptRun
-from most_bridge.harness.migration.fits import migrate_fit
+from most_bridge.harness.migration.fits import migrate_fit, migrate_fits
 from validation.migration import prove, run_without_r
 
 pytestmark = pytest.mark.needs_r
@@ -137,3 +139,27 @@ def test_a_saved_fit_needs_its_own_table(migrated, tmp_path):
     assert mb.from_r(folder / "named.rds", table, out=tmp_path).ok
     assert (tmp_path / "test_named" / "named.json").exists()
     assert mb.from_r(folder / "named.rds", table.assign(distance=table["distance"] + 1)).verdict == "mismatch"
+
+
+def test_an_interrupt_stops_the_r_that_is_examining_a_fit(tmp_path, monkeypatch):
+    (script := tmp_path / "one.R").write_text("fit <- nlme::gls(distance ~ age, nlme::Orthodont)")
+    [record] = ScriptRun(script).records()
+    asked, errors = threading.Event(), []
+
+    def endless(*arguments):
+        asked.set()
+        try:
+            call("Sys.sleep", time=60)
+        except mb.RError as error:
+            errors.append(error)
+
+    def interrupted():
+        yield from [record] * 3
+        asked.wait()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("most_bridge.harness.migration.fits._reference", endless)
+        list(migrate_fits(interrupted()))
+    assert len(errors) == 1
+    assert migrate_fit(record).verdict == "match"

@@ -228,3 +228,17 @@ def test_wrong_paths(tmp_path):
         read_table(written(tmp_path, CLEAN, "data.doc"))
     with pytest.raises(SpecError, match="not a workbook"):
         read_table(written(tmp_path, CLEAN), sheet="visits")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_empty_rows_leave_whole_numbers_whole_and_a_row_of_sums_is_refused(tmp_path, suffix):
+    def read(*last):
+        rows = pd.DataFrame([["a", 100_000, 1.5], [None] * 3, ["b", 2, 2.25], ["c", 3, None], *last], dtype=object)
+        write = rows.to_csv if suffix == "csv" else rows.to_excel
+        write(path := tmp_path / f"table.{suffix}", header=["id", "n", "y"], index=False)
+        return read_table(path)
+
+    assert read()["n"].dtype == np.int64 and read()["n"].tolist() == [100_000, 2, 3]
+    assert len(read(["Total", 7, 1.0])) == 4
+    with pytest.raises(DataError, match="'Total', holds the sums"):
+        read(["Total", None, 3.75])
