@@ -1,6 +1,7 @@
 """The linear transition model, fitted by exact maximum likelihood."""
 
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from most_bridge.arrays import Array
 from most_bridge.errors import ConvergenceError, SpecError
 from most_bridge.formula import Design, Formula
 from most_bridge.inference.loading_search import search_loading, settle_loading
-from most_bridge.inference.optimise import TOLERANCE, Box, Optimum, minimise
+from most_bridge.inference.optimise import TOLERANCE, Box, Optimum, best_of, minimise
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.gaussian.engine import GaussianLikelihood
@@ -29,6 +30,9 @@ from most_bridge.transition.table import Transitions
 ROUGH = 0.02
 # The scan's first curvature is measured far from its optimum, and would understate how much there is still to gain.
 FIRST_ROUGH = 1e-4
+# The lag and the random effect can each explain persistence, at peaks of their own. Unless the fit without a random
+# effect is this much worse in log-likelihood, the search starts again from a small effect and from a large one.
+RIVAL, RIVAL_PER_SUBJECT, OTHER_SCALES = 5.0, 0.02, (0.15, 2.5)
 
 
 def fit_linear_most(spec: MostSpec, transitions: Transitions) -> "LinearMostFit":
@@ -102,7 +106,16 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
 
         found = search_loading(objective.loading, solve, np.zeros(objective.loading_span.start), objective.box)
         self._scan = found.rho, -found.values
-        return settle_loading(objective.loading, objective, found.optimum)
+        best, first = found.optimum, objective.loading_span.start
+        start, scales = np.append(np.zeros(first), best.x[first:]), first + np.arange(objective.loading.scales)
+        start[scales] = 0
+        if objective(start)[0] < best.value + RIVAL + RIVAL_PER_SUBJECT * len(self.transitions.starts):
+            for size, direction in product(OTHER_SCALES, objective.loading.directions()):
+                start[scales] = size * direction
+                rough = solve(start.copy(), objective.box, None, True)
+                if rough.value < best.value - FIRST_ROUGH:
+                    best = best_of([best, solve(rough.x, objective.box, None, False)])
+        return settle_loading(objective.loading, objective, best)
 
     @property
     def rho_scan(self) -> pd.DataFrame:
