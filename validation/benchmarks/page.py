@@ -28,9 +28,6 @@ that of nlme running the R code in `r_reference/`.
 
 ![Each workload's speed as a multiple of the fastest peer's](images/benchmarks.png)
 """
-LOSSES = """\
-Outside these workloads, R is known to be faster at reading an RDS file with text columns, at plotting a tiny fit, and
-at a tiny fit from the command line, where Python's imports take most of the time."""
 
 
 def write_page(speeds: list[Speed], memories: list[Memory], growths: list[Growth], starts: list[Start]) -> None:
@@ -42,7 +39,7 @@ def write_page(speeds: list[Speed], memories: list[Memory], growths: list[Growth
         goal = f"{workload.goal:,g}x" if workload.goal else ""
         lines.append(f"| {workload.name} | {duration(speed.ours)} | {peer} | {ratio} | {workload.must:g}x | {goal} |")
     lost = [speed.workload.name for speed in speeds if min(speed.others.values()) < speed.ours]
-    lines += ["", f"Workloads where another program is faster: {'; '.join(lost) or 'none'}.", LOSSES, ""]
+    lines += ["", f"Workloads where another program is faster: {'; '.join(lost) or 'none'}.", ""]
     lines += [f"- {speed.workload.name}: {speed.workload.note}" for speed in speeds if speed.workload.note]
     lines += ["", "## Other programs", "", "| workload | program | ratio |", "| --- | --- | --: |"]
     for speed in speeds:
@@ -108,7 +105,7 @@ def _chart(speeds: list[Speed]) -> bytes:
     axes.plot([speed.workload.must for speed in speeds], places, "|", color=COLOURS[4], mew=2, ms=11, label="required")
     axes.axvline(1, color=MUTED)
     axes.set_yticks(places, [speed.workload.name for speed in speeds], fontsize=8)
-    axes.set(xscale="log", xlim=(0.5, 3 * max(ratios)), ylim=(len(speeds) - 0.4, -0.6))
+    axes.set(xscale="log", xlim=(min(ratios) / 2, 3 * max(ratios)), ylim=(len(speeds) - 0.4, -0.6))
     axes.set_xlabel("times as fast as the fastest peer")
     axes.legend(loc="lower right")
     image = io.BytesIO()

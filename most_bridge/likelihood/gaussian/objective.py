@@ -87,6 +87,13 @@ class LinearObjective:
         with np.errstate(all="ignore"):
             return self.likelihood.evaluate(self.point(x)[0], derivatives=False)
 
+    def value(self, x: Array) -> float:
+        try:
+            with np.errstate(all="ignore"):
+                return (self.likelihood.absorbed or self.likelihood).evaluate(self.point(x)[0], False).value
+        except np.linalg.LinAlgError:
+            return np.inf
+
     def __call__(self, x: Array) -> tuple[float, Array]:
         gradient = np.zeros(len(x))
         point, jacobian, slopes = self.point(x)

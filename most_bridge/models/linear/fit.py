@@ -122,7 +122,7 @@ class LinearFit(CoefficientTests, Covariances, ResidualChecks):
         """The log-likelihood at these parameters, with the coefficients profiled out."""
         natural = self._given(estimates)[len(self.params) :]
         with np.errstate(all="ignore"):
-            return -float(self.objective.variant(repair=True)(self.objective.working(natural))[0])
+            return -float(self.objective.variant(repair=True).value(self.objective.working(natural)))
 
     def predict(
         self,
