@@ -31,8 +31,8 @@ def to_r(fit: Any, data: str | None = None) -> str:
         lines[lines.index("library(mostbridge)")] = f"source({path}, chdir = TRUE) # or library(mostbridge)"
     lines += ["", *(_values(script) if data is None else _columns_of(script, data)), ""]
     for comment, step in script.steps:
-        lines += [*_comment(comment), f"data <- {_code(step)}"]
-    lines += [line for remark in script.remarks for line in _comment(remark)]
+        lines += [*comment_lines(comment), f"data <- {_code(step)}"]
+    lines += [line for remark in script.remarks for line in comment_lines(remark)]
     return "\n".join([*lines, f"fit <- {_code(script.call)}", script.showing, ""])
 
 
@@ -41,9 +41,10 @@ def r_model_call(fit: Any) -> str:
     return _code(adapter(fit).script(fit).call)
 
 
-def _comment(text: str) -> list[str]:
+def comment_lines(text: str, width: int = WIDTH, further: str = "# ") -> list[str]:
+    """Any text as comments, in R or in Python."""
     printable = "".join(character if character.isprintable() else " " for character in text)
-    return textwrap.wrap(printable, WIDTH, initial_indent="# ", subsequent_indent="# ")
+    return textwrap.wrap(printable, width, initial_indent="# ", subsequent_indent=further)
 
 
 def _code(node: Expression, indent: str = "") -> str:
@@ -76,7 +77,7 @@ def _values(script: Script) -> list[str]:
     lines = ["data <- data.frame("]
     for position, (name, column) in enumerate(script.columns.items(), 1):
         if name in script.aliases:
-            lines += [f"  {line}" for line in _comment(f"This is {script.aliases[name]}, renamed for R.")]
+            lines += [f"  {line}" for line in comment_lines(f"This is {script.aliases[name]}, renamed for R.")]
         lines.append(f"  {name} = {_column(column)}{',' * (position < len(script.columns))}")
     return [*lines, ")"]
 
@@ -121,5 +122,5 @@ def _columns_of(script: Script, table: str) -> list[str]:
             value = r_call("factor", value, levels=levels, ordered=bool(column.ordered))
         columns[alias] = value
     computed = [alias for alias in script.columns if alias not in columns]
-    lines = _comment(f"Compute {', '.join(computed)} in R before running this.") if computed else []
+    lines = comment_lines(f"Compute {', '.join(computed)} in R before running this.") if computed else []
     return [*lines, f"data <- {_code(r_call('data.frame', **columns))}"]

@@ -34,7 +34,7 @@ def run_fit(
 ) -> bool:
     """Whether R agrees, or was not asked."""
     if report is not None:
-        from most_bridge.report import html
+        from most_bridge.report import entries, html
 
         html.report_path(report)
     elif by is not None:
@@ -46,7 +46,7 @@ def run_fit(
     fit = model_file.fit(table)
     seconds = time.perf_counter() - started
     if report is not None:
-        html.require_arms(fit, by)
+        entries.require_arms(fit, by)
     if not as_json:
         print(fit.summary(), flush=True)
     check = None
@@ -59,7 +59,7 @@ def run_fit(
         print(f"\n{check}")
     if report is not None:
         progress(f"Writing {report}")
-        entry, hashes = html.Entry(model.stem, fit, check, seconds=seconds, by=by), map(_file_hash, (model, data))
+        entry, hashes = entries.Entry(model.stem, fit, check, seconds=seconds, by=by), map(_file_hash, (model, data))
         html.write_report(report, entry, title=f"{model.name} fitted to {data.name}", notes=hashes)
     return check is None or check.ok
 

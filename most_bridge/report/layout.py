@@ -32,7 +32,7 @@ def arrange(figure: Figure, renderer: Any) -> None:
     places = np.array([(cell.colspan.start, shape[1] - cell.rowspan.stop) for cell in cells])
     # A new size can bring other ticks, with longer labels, and it moves an inset.
     for attempt in range(3):
-        before = _ticks(panels)
+        before = _room_for_ticks(panels)
         beyond = np.array([np.abs(panel.extent(renderer).get_points() - panel.bbox.get_points()) for panel in panels])
         frames = np.empty_like(beyond)
         for way, count in enumerate(shape):
@@ -49,13 +49,12 @@ def arrange(figure: Figure, renderer: Any) -> None:
         for panel, frame in zip(panels, frames):
             panel.set_position(Bbox((frame - whole[0]) / size))
             panel.set_in_layout(True)
-        if _ticks(panels) == before and (attempt or not any(panel.child_axes for panel in panels)):
+        if _room_for_ticks(panels) == before and (attempt or not any(panel.child_axes for panel in panels)):
             return
 
 
-def _ticks(panels: list[Any]) -> list[list[float]]:
-    axes = {axis.major: axis for panel in panels for axis in (panel.xaxis, panel.yaxis)}
-    return [list(axis.get_majorticklocs()) for axis in axes.values()]
+def _room_for_ticks(panels: list[Any]) -> list[int]:
+    return [axis.get_tick_space() for panel in panels for axis in (panel.xaxis, panel.yaxis)]
 
 
 def _room(figure: Any, renderer: Any, whole: Any, pad: float) -> Any:

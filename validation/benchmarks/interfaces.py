@@ -89,7 +89,7 @@ FORMATS = {
 }
 
 
-def reading(name, shape):
+def reading(name, shape, note=""):
     suffix, write, reader = FORMATS[name]
 
     def saved():
@@ -100,7 +100,7 @@ def reading(name, shape):
         return in_r(f'{reader}("{path.as_posix()}")', "sum(result$y)", "")(SHAPES[TINY]())
 
     ours = in_python(lambda path: read_table(path)["y"].sum())
-    return Workload(f"reading {name}, {shape}", saved, ours, {reader: theirs}, 1)
+    return Workload(f"reading {name}, {shape}", saved, ours, {reader: theirs}, 1, note=note)
 
 
 def writing_r(shape):
@@ -152,7 +152,8 @@ WORKLOADS = [
     plotting("residuals", LEVELS, "plot(fit, factor(site) ~ resid(.), abline = 0)", against="site"),
     reporting(),
     *(reading("CSV", shape) for shape in (TINY, LARGE, WIDE)),
-    *(reading(name, LARGE) for name in FORMATS if name != "CSV"),
+    reading("RDS with text", LARGE, "The rdata library reads each cell of text in Python. Factors are far quicker."),
+    *(reading(name, LARGE) for name in ("RDS with factors", "Stata", "SAS transport")),
     writing_r(LARGE),
     validating(MANY),
     command(TINY, "Importing pandas alone takes longer than the whole of Rscript."),

@@ -1,6 +1,5 @@
 """Running an R script and receiving its fits. R/capture.R makes the records."""
 
-import os
 import tempfile
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -12,11 +11,10 @@ from most_bridge.bridge import RProcessError, Worker, call
 from most_bridge.bridge.values import decode
 from most_bridge.bridge.wire import unpack
 from most_bridge.errors import DataError
+from most_bridge.harness.goldens import FilePath
 
 MOST_FITS = 5000
 TIME_LIMIT = 6 * 3600.0
-
-FilePath = str | os.PathLike[str]
 
 
 @dataclass

@@ -15,7 +15,8 @@ from most_bridge.bridge.live import is_r_object, save_live_fit
 from most_bridge.errors import DataError, RError, RUnavailableError, SpecError, require
 from most_bridge.files import as_path
 from most_bridge.formula import Frame
-from most_bridge.harness.migration.capture import TIME_LIMIT, FilePath, ScriptRun
+from most_bridge.harness.goldens import FilePath
+from most_bridge.harness.migration.capture import TIME_LIMIT, ScriptRun
 from most_bridge.harness.migration.fits import MigratedFit, migrate_fit, migrate_fits
 from most_bridge.harness.migration.outputs import Outputs
 from most_bridge.harness.migration.source import Names

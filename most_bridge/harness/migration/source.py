@@ -3,10 +3,10 @@
 import builtins
 import keyword
 import re
-import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
+from most_bridge.bridge.rendering import comment_lines
 from most_bridge.harness.migration.fits import MigratedFit
 
 WIDTH = 120
@@ -83,5 +83,4 @@ def _call(model: str, arguments: Mapping[str, object], table: str) -> list[str]:
 
 
 def _comment(text: str) -> list[str]:
-    printable = "".join(character if character.isprintable() else " " for character in text)
-    return textwrap.wrap(printable, WIDTH, initial_indent="# ", subsequent_indent="#   ")
+    return comment_lines(text, WIDTH, "#   ")
