@@ -39,10 +39,10 @@ class Solver:
 
     def solve(self, x: Array, box: Box, accuracy: float | None, penalty: Penalty | None = None) -> Solution:
         """With no `accuracy`, a rough optimum by the fewest nodes."""
-        tolerance, steps, near = (0.05, 4, 0.3) if accuracy is None else (TOLERANCE, 30, 0.05)
+        tolerance, steps, near, rounds = (0.05, 4, 0.3, 5) if accuracy is None else (TOLERANCE, 30, 0.05, 20)
         x, before = box.clip(x), np.inf
         near = near if max(self.likelihood.counts(0)) > 1 else np.inf  # Without nodes, there are none to place again.
-        for _ in range(20):
+        for _ in range(rounds):
             settled, descent = self._adapt(x, accuracy), Descent(self.likelihood, penalty)
             optimum = minimise(
                 descent.objective, x, box, newton=descent.newton, tolerance=tolerance, max_iterations=steps
