@@ -1,5 +1,7 @@
 """The likelihood at fixed parameters against a plain dense version, and its gradient against differences."""
 
+from itertools import islice
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from most_bridge.likelihood.latent import search
 from most_bridge.likelihood.latent.accuracy import accuracy
 from most_bridge.likelihood.latent.curvature import rough_hessian
 from most_bridge.likelihood.latent.families import Binomial, NegativeBinomial, Poisson
+from most_bridge.likelihood.latent.start import starting_values
 from validation.catalogue.glmm import FORMULAS
 from validation.latent_tables import latent_study
 
@@ -128,6 +131,15 @@ def test_a_vanished_intercept_needs_no_other_start(monkeypatch):
     assert quick.boundary == [("random", "id: sd((Intercept))")]
     assert quick.optimum.evaluations < thorough.optimum.evaluations / 3
     pd.testing.assert_frame_equal(quick.intervals(), thorough.intervals(), rtol=1e-3, atol=1e-4)
+
+
+def test_a_process_may_take_the_place_of_the_dispersion(monkeypatch):
+    table = latent_study("negative_binomial", 60, 4, seed=474, intercept=1, between=0.3, sd=1.2, phi=0.0)
+    arguments = {"family": "negative_binomial", "random": "~ 1 | id", "correlation": mb.corAR1(form="~ time | id")}
+    fit = mb.glmm("y ~ tx + x", table, **arguments)
+    assert fit.theta == np.inf
+    monkeypatch.setattr(search, "starting_values", lambda *given: islice(starting_values(*given), 1))
+    assert mb.glmm("y ~ tx + x", table, **arguments).llf < fit.llf - 1
 
 
 def test_gradient_through_the_guard():

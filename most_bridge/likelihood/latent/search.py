@@ -36,7 +36,7 @@ def solve(objective: LatentObjective, coefficients: Array) -> Solution:
     with np.errstate(all="ignore"):
         for start in starting_values(objective, coefficients):
             optimum = _descend(objective, start, optima)
-            if not optima and not thorough and (sure := _beyond_doubt(objective, optimum)) is not None:
+            if not optima and not thorough and (sure := _beyond_doubt(objective, optimum, coefficients)):
                 return sure
             optima.append(optimum)
         best = _choose(objective, optima)
@@ -93,7 +93,7 @@ def _minimise(
     return run(tolerance=tolerance, confirm=confirm, max_iterations=1000 if confirm else 300)
 
 
-def _beyond_doubt(objective: LatentObjective, optimum: Optimum) -> Solution | None:
+def _beyond_doubt(objective: LatentObjective, optimum: Optimum, coefficients: Array) -> Solution | None:
     """The solution, if it is a sharp maximum and no scale has vanished but a level's only one."""
     x, others = optimum.x, objective.fixed.stop
     if not optimum.converged or objective.box.touches(x).any() or _repaired(objective, optimum):
@@ -110,6 +110,11 @@ def _beyond_doubt(objective: LatentObjective, optimum: Optimum) -> Solution | No
     slope, profiled = dtrtrs(root, optimum.gradient, lower=True)[0], root[others:, others:]
     if not ((np.linalg.eigvalsh(profiled @ profiled.T) > WELL_DETERMINED).all() and slope @ slope < 20 * TOLERANCE):
         return None
+    if objective.correlation is not None and x[objective.dispersion_span].size:
+        # A process with little memory in the dispersion's place can peak higher than the sharpest of peaks.
+        *_, swapped = starting_values(objective, coefficients)
+        if _descend(objective, swapped, [optimum]).value < optimum.value - 1e-6:
+            return None
     return Solution(*_settle_boundaries(objective, optimum)) if vanished.any() else Solution(optimum, vanished)
 
 
