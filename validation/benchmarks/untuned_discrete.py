@@ -3,10 +3,9 @@
 from functools import cache, partial
 
 import most_bridge as mb
-from validation.benchmarks.untuned import TERMS, rows, untidy
+from validation.benchmarks.untuned import DROPOUT, SITES, TERMS, WIDE, rows, terms_of, untidy, whole
 from validation.benchmarks.workload import Scaling, Workload, in_python, in_r
 
-DROPOUT = {"dropout": 0.25}
 CLMM = "clmm(ordered(state) ~ {} + (1 | id), data = d, nAGQ = 11)"
 # With its default limits, glmmTMB stops short on 50 covariates.
 PATIENT = "glmmTMBControl(optCtrl = list(iter.max = 5000, eval.max = 5000))"
@@ -18,18 +17,8 @@ OUTCOMES = {
 FEW_SUBJECTS = "clmm's time grows with the subjects as well as the rows, so a few long ones suit it best."
 
 
-def terms_of(design):
-    extra = [f"x{at}" for at in range(design.get("covariates", 0))] + ["site"] * ("sites" in design)
-    return " + ".join([TERMS, *extra])
-
-
-def with_intervals(fit):
-    fit.intervals()
-    return fit.llf
-
-
 def ordinal(table, terms=TERMS, random=None):
-    return with_intervals(mb.orm(f"state ~ {terms}", table, random=random))
+    return whole(partial(mb.orm, f"state ~ {terms}"), table, random=random)
 
 
 def transitions(subjects, visits, **design):
@@ -38,14 +27,14 @@ def transitions(subjects, visits, **design):
 
 
 def markov(table, loading="decay"):
-    formula = f"state ~ yprev + {TERMS}"
-    return with_intervals(mb.most(formula, table, subject="id", time="visit", previous="yprev", loading=loading))
+    model = partial(mb.most, f"state ~ yprev + {TERMS}")
+    return whole(model, table, subject="id", time="visit", previous="yprev", loading=loading)
 
 
 def latent(table, outcome="Poisson", terms=TERMS):
     (response, family), process = OUTCOMES[outcome], mb.corAR1(form="~ visit | id")
-    fit = mb.glmm(f"{response} ~ {terms}", table, family=family, random="~ 1 | id", correlation=process)
-    return with_intervals(fit)
+    model = partial(mb.glmm, f"{response} ~ {terms}")
+    return whole(model, table, family=family, random="~ 1 | id", correlation=process)
 
 
 def fixed(must, shape, subjects, visits, **design):
@@ -91,8 +80,8 @@ def serial(outcome, shape, subjects, visits, **design):
 # The ratio required is that of the model's own benchmark. clmm is given few covariates, as each costs it seconds.
 WORKLOADS = [
     fixed(3, "5 subjects x 200", 5, 200),
-    fixed(3, "200 covariates", 600, 6, covariates=200),
-    fixed(3, "a factor with 500 levels", 1000, 6, sites=500),
+    fixed(3, "200 covariates", 600, 6, **WIDE),
+    fixed(3, "a factor with 500 levels", 1000, 6, **SITES),
     fixed(10, "30,000 subjects with heavy dropout", 30_000, 15, **DROPOUT),
     mixed("500 subjects x 3", 500, 3),
     mixed("5 subjects x 200", 5, 200, note=FEW_SUBJECTS),
@@ -103,7 +92,7 @@ WORKLOADS = [
     *loaded("heavy dropout", 200, 15, **DROPOUT),
     serial("Poisson", "2,000 subjects x 4", 2000, 4),
     serial("Poisson", "50 covariates", 200, 6, covariates=50),
-    serial("Poisson", "a factor with 500 levels", 1000, 3, sites=500),
+    serial("Poisson", "a factor with 500 levels", 1000, 3, **SITES),
     serial("binomial", "5 subjects x 200", 5, 200),
     serial("binary", "heavy dropout", 1000, 15, **DROPOUT),
 ]

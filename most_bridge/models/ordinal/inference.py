@@ -135,19 +135,11 @@ class Inference:
 
     def anova(self) -> pd.DataFrame:
         """A Wald test of each term given the others, and of proportional odds for the partial terms together."""
-        from scipy.special import chdtrc
+        from most_bridge.inference.hypotheses import wald_table
 
         design, (_, beta, gamma, _) = self.predictors.design, self.split()
         estimates, covariance = np.append(beta, gamma), self.cov_params(intercepts=False).to_numpy()
         terms = {name: np.flatnonzero(design.assign[1:] == at) for at, name in enumerate(design.term_labels, 1)}
         if len(gamma):
             terms["(partial odds)"] = len(beta) + np.arange(len(gamma))
-        table = pd.DataFrame({"df": [len(at) for at in terms.values()], "statistic": np.nan}, index=list(terms))
-        for name, at in terms.items():
-            block = covariance[np.ix_(at, at)]
-            # A separated term has no Wald test, nor has one with more coefficients than there are clusters.
-            if np.isfinite(block).all():
-                se = np.sqrt(block.diagonal())
-                if np.linalg.matrix_rank(correlation := block / np.outer(se, se)) == len(at):
-                    table.loc[name, "statistic"] = estimates[at] / se @ np.linalg.solve(correlation, estimates[at] / se)
-        return table.assign(p_value=chdtrc(table["df"].to_numpy(float), table["statistic"].to_numpy(float)))
+        return wald_table(estimates, covariance, terms)
