@@ -3,7 +3,7 @@
 from functools import cache, partial
 
 import most_bridge as mb
-from validation.benchmarks.untuned import DROPOUT, SITES, TERMS, WIDE, rows, terms_of, untidy, whole
+from validation.benchmarks.untuned import DROPOUT, SITES, TERMS, WIDE, ordinal_most, rows, terms_of, untidy, whole
 from validation.benchmarks.workload import Scaling, Workload, in_python, in_r
 
 CLMM = "clmm(ordered(state) ~ {} + (1 | id), data = d, nAGQ = 11)"
@@ -100,5 +100,6 @@ WORKLOADS = [
 
 SCALINGS = [
     Scaling("growth of orm", rows, ordinal, 20_000),
+    Scaling("growth of ordinal MOST, decay", rows, partial(whole, ordinal_most), 4000),
     Scaling("growth of glmm, Poisson AR(1)", rows, latent, 5000),
 ]
