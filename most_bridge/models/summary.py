@@ -1,8 +1,9 @@
 """A fit's summary, as text and as HTML."""
 
 import html
+import math
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -38,15 +39,20 @@ class Summary:
             return
         if np.isfinite(fit.llf):
             self.facts["Fit"] = f"logLik {fit.llf:.4f}   AIC {fit.aic:.3f}   BIC {fit.bic:.3f}"
-        for component, rows in fit.tidy().groupby("component", sort=False):
-            rows = rows.set_index("name").rename_axis(None)
-            table = _coefficients(rows) if component == "fixed" else _estimates(rows)
-            self.tables[HEADINGS.get(str(component), str(component).capitalize())] = table
+        # Plain lists: pandas would take longer over these few rows than R takes over the whole summary.
+        tidy = fit.tidy()
+        rows = [dict(zip(tidy.columns.tolist(), row)) for row in tidy.to_numpy().tolist()]
+        for component in dict.fromkeys(row["component"] for row in rows):
+            own = [row for row in rows if row["component"] == component]
+            columns = _coefficients(own) if component == "fixed" else _estimates(own)
+            cells = np.array(list(columns.values()), dtype=object).T
+            labels = (pd.Index(each, dtype=object) for each in ([row["name"] for row in own], list(columns)))
+            self.tables[HEADINGS.get(component, component.capitalize())] = pd.DataFrame(cells, *labels, dtype=object)
 
     def __repr__(self) -> str:
         lines = [self.title, *(f"  {name}: {value}" for name, value in self.facts.items())]
         for heading, table in self.tables.items():
-            lines += ["", f"{heading}:", table.to_string(max_rows=MOST_ROWS, min_rows=MOST_ROWS)]
+            lines += ["", f"{heading}:", _text(table)]
         if self.notes:
             lines += ["", "Notes:"]
             lines += [textwrap.fill(note, 100, initial_indent="  - ", subsequent_indent="    ") for note in self.notes]
@@ -64,20 +70,32 @@ class Summary:
         )
 
 
-def _numbers(values: pd.Series, pattern: str = "{:.6g}") -> pd.Series:
-    return values.map(lambda value: "" if np.isnan(value) else pattern.format(value))
+def _text(table: pd.DataFrame) -> str:
+    """What `to_string` gives, which is slow to start."""
+    names, cells = table.index.tolist(), table.to_numpy().tolist()
+    if len(table) > MOST_ROWS or not all(isinstance(text, str) and text.isprintable() for text in (*names, *cells[0])):
+        return table.to_string(max_rows=MOST_ROWS, min_rows=MOST_ROWS)
+    rows = [table.columns.tolist(), *([f" {cell}" for cell in row] for row in cells)]
+    widths, first = [max(map(len, column)) for column in zip(*rows)], max(map(len, names))
+    return "\n".join(
+        " ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, row in zip(["", *names], rows)
+    )
 
 
-def _coefficients(rows: pd.DataFrame) -> pd.DataFrame:
-    table = pd.DataFrame({"Value": _numbers(rows["estimate"]), "Std.Error": _numbers(rows["se"])})
-    normal = np.isinf(rows["df"]).all()
+def _numbers(rows: list[dict[str, Any]], column: str, pattern: str = "{:.6g}") -> list[str]:
+    return ["" if math.isnan(row[column]) else pattern.format(row[column]) for row in rows]
+
+
+def _coefficients(rows: list[dict[str, Any]]) -> dict[str, list[str]]:
+    columns = {"Value": _numbers(rows, "estimate"), "Std.Error": _numbers(rows, "se")}
+    normal = all(math.isinf(row["df"]) for row in rows)
     if not normal:
-        table["DF"] = _numbers(rows["df"].round(2), "{:.10g}")
-    table["z-value" if normal else "t-value"] = _numbers(rows["statistic"], "{:.3f}")
-    table["p-value"] = _numbers(rows["p_value"], "{:.4f}").replace("0.0000", "<.0001")
-    return table
+        columns["DF"] = _numbers([{"df": round(row["df"], 2)} for row in rows], "df", "{:.10g}")
+    columns["z-value" if normal else "t-value"] = _numbers(rows, "statistic", "{:.3f}")
+    columns["p-value"] = ["<.0001" if text == "0.0000" else text for text in _numbers(rows, "p_value", "{:.4f}")]
+    return columns
 
 
-def _estimates(rows: pd.DataFrame) -> pd.DataFrame:
+def _estimates(rows: list[dict[str, Any]]) -> dict[str, list[str]]:
     columns = {"Estimate": "estimate", "Lower 95%": "lower", "Upper 95%": "upper"}
-    return pd.DataFrame({heading: _numbers(rows[name]) for heading, name in columns.items()})
+    return {heading: _numbers(rows, name) for heading, name in columns.items()}
