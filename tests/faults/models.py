@@ -60,12 +60,6 @@ MODELS = {
 WITHOUT_LIKELIHOOD = ("glmm-pql", "dynamics")
 
 
-def rows_for(fit, data):
-    """The table as `predict` takes it: an ordinal transition model needs the previous state."""
-    is_lagged = fit.spec.model == "most" and fit.spec.family != "gaussian"
-    return mb.transitions(data, y="state", **SERIES) if is_lagged else data
-
-
 @contextlib.contextmanager
 def no_warnings():
     with warnings.catch_warnings():
@@ -88,7 +82,7 @@ def fit_or_refusal(name, data, terms=TERMS):
             explained = key in (*fit.boundary, *fit.unidentified) or "Separation" in notes or name == "dynamics"
             assert 0 < se < np.inf or explained, (key, notes)
         assert str(pickle.loads(pickle.dumps(fit)).summary()) == str(fit.summary())
-        for use in (fit.predict, lambda: fit.predict(rows_for(fit, data)), lambda: fit.simulate(seed=1)):
+        for use in (fit.predict, lambda: fit.predict(data), lambda: fit.simulate(seed=1)):
             with contextlib.suppress(mb.MostBridgeError):
                 use()
         return fit

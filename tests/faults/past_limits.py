@@ -59,7 +59,7 @@ def zeros(rows):
 
 
 FLOOR = mb.corFloorExp(form=FORM)
-AR1 = mb.corAR1(form="~ visit")
+MA1 = mb.corARMA(form="~ visit", q=1)
 # Words of one row of docs/limits.md, and a call that is past that row's limit.
 CASES = [
     ("characters", lambda: gls("y ~ " + "x + " * 10**6 + "x")),
@@ -80,7 +80,7 @@ CASES = [
     ("effects of a group", lambda: mb.lme("y ~ x", table(10, 400), random={"id": mb.pdDiag("~ factor(visit)")})),
     ("`getVarCov`", lambda: gls("y ~ x", table(1, 50_000), correlation=mb.corAR1()).getVarCov()),
     ("`Variogram`", lambda: gls("y ~ x", table(1, 100_000)).Variogram(form="~ time")),
-    ("serial=True", lambda: gls("y ~ x", table(1, 50_000), correlation=AR1).predict(serial=True)),
+    ("serial=True", lambda: gls("y ~ x", table(1, 50_000), correlation=MA1).predict(serial=True)),
     ("`emmeans`", lambda: gls("y ~ x * time").emmeans(["x", "time"], at=dict.fromkeys(["x", "time"], range(5000)))),
     ("comparisons", lambda: gls("y ~ x").emmeans("x", at={"x": range(1000)}).contrast()),
     ("Kenward-Roger", lambda: gls("y ~ x", table(1, 20_000), correlation=mb.corARMA(q=1)).inference("kenward-roger")),

@@ -16,7 +16,6 @@ from tests.faults.models import (
     WITHOUT_LIKELIHOOD,
     fit_or_refusal,
     no_warnings,
-    rows_for,
     study,
 )
 
@@ -116,7 +115,7 @@ def test_bad_arguments_of_a_fits_methods(name):
         ("path must", lambda: mb.check_golden(fit, None)),
     ]
     if name in WITH_TERMS:
-        calls += [("'c', which the fit never saw", lambda: fit.predict(rows_for(fit, DATA).assign(arm="c")))]
+        calls += [("'c', which the fit never saw", lambda: fit.predict(DATA.assign(arm="c")))]
     if name != "glmm-pql":
         calls += [("seed must", functools.partial(fit.simulate, seed=seed)) for seed in (-1, 0.5, "1")]
         assert fit.refit(fit.simulate(seed=2)).nobs == fit.nobs

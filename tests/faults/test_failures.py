@@ -19,7 +19,7 @@ import most_bridge as mb
 from most_bridge import cli
 from most_bridge.bridge.worker import Worker, shared
 from most_bridge.files import write_atomically
-from tests.faults.models import FORM, MODELS, rows_for, study
+from tests.faults.models import FORM, MODELS, study
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals, links and limits")
 DATA = study()
@@ -113,9 +113,9 @@ def test_a_migration_that_fills_the_disk_leaves_nothing_in_the_way(tmp_path, mon
 
 @pytest.mark.parametrize("error", [MemoryError(), OSError(errno.ENOSPC, "No space left on device")])
 def test_the_command_does_not_take_a_lack_of_room_for_its_own_fault(error, monkeypatch, capsys):
-    monkeypatch.setattr(cli, "app", Mock(side_effect=error))
+    monkeypatch.setattr(cli, "_run", Mock(side_effect=error))
     with pytest.raises(SystemExit, match="2"):
-        cli.main([])
+        cli.main(["doctor"])
     assert capsys.readouterr().err.startswith("Error: There is not enough")
 
 
@@ -145,7 +145,7 @@ def test_only_a_file_is_replaced(tmp_path):
 
 
 def results(fit):
-    return fit.tidy(), pd.DataFrame(fit.predict(rows_for(fit, DATA)))
+    return fit.tidy(), pd.DataFrame(fit.predict(DATA))
 
 
 @pytest.mark.parametrize("name", MODELS)

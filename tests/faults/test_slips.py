@@ -38,3 +38,23 @@ def test_skipped_visits_are_noted():
     assert not note(DATA.assign(y=DATA["y"].mask(missed)))
     assert not note(DATA[DATA["time"] != 2])
     assert not note(DATA.assign(time=DATA["time"] + DATA["id"] / 50))
+
+
+def test_series_with_different_indexes_are_not_paired_by_position():
+    with pytest.raises(mb.DataError, match="different indexes"):
+        mb.gls("y ~ x", {"y": DATA["y"], "x": DATA["x"].sort_values()})
+
+
+@pytest.mark.parametrize("check", [False, pytest.param(True, marks=pytest.mark.needs_r)])
+def test_a_lag_made_by_shifting_leaves_the_first_rows_as_baselines(check):
+    data = study(40, seed=2)
+    shifted = data.assign(lag=data.groupby("id")["y"].shift())
+    fit, plain = linear(shifted, "y ~ lag + x", previous="lag", loading="step"), linear(data, loading="step")
+    np.testing.assert_allclose(fit.estimates, plain.estimates, rtol=1e-6)
+    assert fit.notes == plain.notes
+    assert not check or mb.validate(fit).verdict == "match"
+
+
+@pytest.mark.parametrize("loading", ["flat", "step"])
+def test_a_lower_peak_with_a_large_random_effect_is_passed_over(loading):
+    assert linear(DATA, loading=loading).llf >= linear(DATA).llf - 1e-8
