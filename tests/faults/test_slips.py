@@ -52,7 +52,7 @@ def test_a_lag_made_by_shifting_leaves_the_first_rows_as_baselines(check):
     fit, plain = linear(shifted, "y ~ lag + x", previous="lag", loading="step"), linear(data, loading="step")
     np.testing.assert_allclose(fit.estimates, plain.estimates, rtol=1e-6)
     assert fit.notes == plain.notes
-    assert not check or mb.validate(fit).verdict == "match"
+    assert not check or mb.validate(fit).ok
 
 
 @pytest.mark.parametrize("loading", ["flat", "step"])
