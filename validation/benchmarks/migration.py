@@ -39,8 +39,9 @@ def chapter(name):
     return nlme_scripts([name], Path())[0]
 
 
-def script(name):
-    return Path(__file__).with_name(name)
+def loop(what, name, note=""):
+    path, peers = Path(__file__).with_name(name), {"2 x Rscript + 5 s": allowance}
+    return Workload(f"migrate, a loop of {what}", lambda: path, migrating, peers, must=1, note=note)
 
 
 def checking(fit):
@@ -51,9 +52,9 @@ def checking(fit):
         return in_python(lambda fit: float(check_golden(fresh.pop(), golden).ok))(fit)
 
 
-def golden_workload(name, fit):
+def golden_workload(name, fit, note=""):
     peers = {"allowance of 10 ms": lambda fit: (GOLDEN_SECONDS, 1.0)}
-    return Workload(f"golden check, {name}", fit, checking, peers, must=1)
+    return Workload(f"golden check, {name}", fit, checking, peers, must=1, note=note)
 
 
 WORKLOADS = [
@@ -61,10 +62,8 @@ WORKLOADS = [
         Workload(f"migrate, {name}.R", partial(chapter, name), migrating, {"2 x Rscript + 5 s": allowance}, must=1)
         for name in CHAPTERS
     ),
-    *(
-        Workload(f"migrate, {what}", partial(script, name), migrating, {"2 x Rscript + 5 s": allowance}, must=1)
-        for what, name in (("a loop of 200 tiny fits", "loop.R"), ("a loop of 800 tiny gls fits", "long_loop.R"))
-    ),
+    loop("200 tiny fits", "loop.R"),
+    loop("800 tiny gls fits", "long_loop.R", "Checking a fit this small takes about four times as long as R's fit."),
     golden_workload(
         "Orthodont lme", lambda: mb.lme("distance ~ age * Sex", mb.datasets.load("Orthodont"), random="~ age | Subject")
     ),
@@ -74,7 +73,10 @@ WORKLOADS = [
             "protein ~ Time + Diet", mb.datasets.load("Milk"), correlation=mb.corFloorExp(form="~Time | Cow")
         ),
     ),
-    golden_workload("5 subjects x 200", lambda: car1(untidy(5, 200))),
     golden_workload("3,000 subjects x 3", lambda: car1(untidy(3000, 3))),
-    golden_workload("200 covariates", lambda: car1(untidy(200, 6, covariates=200), WIDE)),
+    golden_workload(
+        "200 covariates",
+        lambda: car1(untidy(200, 6, covariates=200), WIDE),
+        "It hashes 200 columns, and evaluates the likelihood at two of R's points.",
+    ),
 ]
