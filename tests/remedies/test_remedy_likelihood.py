@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import most_bridge as mb
+from tests.faults import models
 from tests.remedies.studies import BOTH, FAMILIES, VOLATILITY, WINDOW, fit, plain_loglik, study, with_both
 from validation.benchmarks.untuned import untidy
 from validation.catalogue.remedies import own_times
@@ -113,3 +114,9 @@ def test_a_peak_at_the_cusp_of_uneven_gaps_is_reached():
         mb.most("y ~ yprev + time + tx + age", table, loading=each, **arguments) for each in ("decay", "step")
     )
     assert decay.loading_params["rho"] == 0 and decay.llf == pytest.approx(step.llf, abs=1e-6)
+
+
+def test_a_loading_never_ends_below_the_model_without_one():
+    table, arguments = models.study(20, 7, 56), {"subject": "id", "time": "time", "family": "gaussian", **WINDOW}
+    none, flat = (mb.most("y ~ yprev + x", table, loading=each, **arguments) for each in ("none", "flat"))
+    assert flat.llf > none.llf - 1e-6

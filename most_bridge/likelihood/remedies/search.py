@@ -89,12 +89,13 @@ class _Search:
         self.tried: list[Array] = []
 
     def run(self, plain: Array, plain_value: float, kappas: list[float]) -> Maximum:
-        starts = self.scan_kappa(self.rough(plain, self.box), kappas)
+        starts = self.scan_kappa(self.rough(plain, self.box), kappas, self.box)
         best = best_of([self.polish(start.x) for start in starts])
         search = LoadingSearch(best, np.empty(0), np.empty(0))
         if self.predictor.loading is not None:
             scale = max(float(np.abs(best.x[self.scales]).max()), 0.3)
             search = search_loading(self.predictor.loading, self.for_loading, best.x[: self.first], self.box, scale)
+            self.from_no_effect(plain, kappas)
         best = best_of(self.peaks)
         solution = self.solver.solve(best.x, self.box, EXACT) if best.converged else Solution(best, None)
         if solution.optimum.value > plain_value + 10 * EXACT:
@@ -111,13 +112,23 @@ class _Search:
             start[self.scales] = 0.3
         return self.solver.solve(start, box, None).optimum
 
-    def scan_kappa(self, first: Optimum, kappas: list[float]) -> list[Optimum]:
+    def from_no_effect(self, plain: Array, kappas: list[float]) -> None:
+        """The remedy and the lag may do the random effect's work, at a peak that no start with an effect leads to."""
+        own = np.arange(self.first, len(plain))
+        box = self.box.holding(own, np.where(np.isin(own, self.scales), 0.0, plain[own]))
+        for found in self.scan_kappa(self.rough(plain, box), kappas, box):
+            if found.value < best_of(self.peaks).value + HOPELESS:
+                start = found.x.copy()
+                start[self.scales] = NEGLIGIBLE_SCALE
+                self.polish(start)
+
+    def scan_kappa(self, first: Optimum, kappas: list[float], box: Box) -> list[Optimum]:
         """`first`, and the points of the scan that may lead to another peak."""
         index, scanned = self.predictor.kappa, [first]
         if index is None:
             return scanned
         for working in (each for each in kappas if each > first.x[index] + 0.1):
-            scanned.append(self.rough(scanned[-1].x, self.box.holding(index, working)))
+            scanned.append(self.rough(scanned[-1].x, box.holding(index, working)))
             if not scanned[-1].value < first.value + 10 + 0.02 * len(self.solver.likelihood.starts):
                 break
         values = np.array([optimum.value for optimum in scanned] + [np.inf])
