@@ -15,9 +15,25 @@ import most_bridge as mb
 from most_bridge.datasets.dynamics import NAMES, simulated_dynamics
 from most_bridge.files import write_atomically
 from most_bridge.inference.replicates import run_replicates
-from most_bridge.report.plots_dynamics import plot_recovery
+from most_bridge.report.style import COLOURS, MUTED, panels
 
 PAIRS = [("drift", "diffusion"), ("drift", "mean"), ("diffusion", "mean")]
+
+
+def plot_recovery(truth, estimates):
+    """Subjects' estimates against their true values: a row for each way of fitting, and a column for each parameter."""
+    columns = len(truth.columns)
+    figure, axes = panels(len(estimates) * columns, columns, size=(2.9, 2.6), sharex="col", sharey="col")
+    for row, (method, found), colour in zip(axes.reshape(-1, columns), estimates.items(), COLOURS):
+        for panel, name in zip(row, truth.columns):
+            true, estimate = truth[name], found[name]
+            panel.axline((true.median(), true.median()), slope=1, color=MUTED, linewidth=0.8)
+            panel.plot(true, estimate, "o", color=colour, markersize=3.5, alpha=0.8)
+            rmse = np.sqrt(((estimate - true) ** 2).mean())
+            panel.set_title(f"r {true.corr(estimate):.2f}, RMSE {rmse:.2f}", fontsize=9)
+            panel.set_xlabel(f"True {name}")
+        row[0].set_ylabel(f"Estimate: {method}")
+    return figure
 
 
 def fit_all(seed):
