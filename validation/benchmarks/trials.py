@@ -19,7 +19,7 @@ def unstructured(table):
 def tests(model, table):
     fit = model(table).inference("kenward-roger")
     assert fit.pvalues is not None
-    return float(np.log(fit.bse).mean() + np.log(fit.df).mean())
+    return float(np.log(fit.bse.to_numpy() * fit.df.to_numpy()).mean())
 
 
 def against_mmrm(name, table, model, formula, goal=None):

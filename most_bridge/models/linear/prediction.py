@@ -101,7 +101,10 @@ class Prediction:
         schedule, layout = correlation.schedule, self.likelihood.layout
         # Complex numbers sort by their real part first, so one search serves every series.
         keys = np.arange(len(schedule.starts)).repeat(schedule.sizes) + 1j * schedule.times
-        sides = np.searchsorted(keys, series + 1j * new[:, 0], "right")[:, None] - [1, 0]
+        # A search runs several times faster with its questions roughly in order.
+        order, later = np.argsort(series + new[:, 0] / (2 * np.abs(new).max() + 1)), np.empty_like(series)
+        later[order] = np.searchsorted(keys, (series + 1j * new[:, 0])[order], "right")
+        sides = later[:, None] - [1, 0]
         first = schedule.starts[series, None]
         rows = sides.clip(first, first + schedule.sizes[series, None] - 1)
         before, after = (self._correlations(correlation, new, rows) * (rows == sides)).T
@@ -191,7 +194,7 @@ class Prediction:
         """From the residual, and the effects of the levels that are not known."""
         variance = sd**2 * np.maximum(1 - self.explained, 0)
         for effects, factor, known in zip(self.fit.problem.random, self.point.factors[::-1], self.known):
-            unknown = np.setdiff1d(np.arange(len(sd)), known, assume_unique=True)
+            unknown = np.delete(np.arange(len(sd)), known)
             if len(unknown):
                 spread = effects.matrix(self.frame.take(unknown)) @ effects.transform @ factor * self.fit.effect_unit
                 variance[unknown] += (spread**2).sum(axis=1)
@@ -206,9 +209,9 @@ def predictions(fit: "LinearFit", frame: Frame, level: int, interval: str | None
         needed += frame.used(*variance_formulas(spec.weights))
     if serial and spec.correlation is not None and spec.correlation.uses_time:
         needed += frame.used(*spec.correlation.formula.covariates)
-    rows = np.flatnonzero(np.isfinite(mean) & frame.complete(needed))
+    rows = np.flatnonzero(usable := np.isfinite(mean) & frame.complete(needed))
     if serial:
-        mean[np.setdiff1d(np.arange(len(frame)), rows)] = np.nan
+        mean[~usable] = np.nan
     if len(rows):
         prediction = Prediction(fit, frame.take(rows), level)
         sd = prediction.residual_sd(mean[rows]) if serial or interval == "prediction" else np.empty(0)

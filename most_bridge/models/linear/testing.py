@@ -90,13 +90,13 @@ class CoefficientTests(RowResults):
     @cached_property
     def bse(self) -> pd.Series:
         inflation = self._inflation if self.problem.random and not self._chosen else 1.0
-        return pd.Series(self._interval_se * np.sqrt(inflation), index=self._names)
+        return pd.Series(self._interval_se * np.sqrt(inflation), index=self._names, copy=False)
 
     @cached_property
     def df(self) -> pd.Series:
         """By nlme's rule, N - p for gls, and for lme those of the level at which each column varies."""
         df = self._chosen.df(np.eye(len(self._names))) if self._chosen else self._counted_df(self._strata)
-        return pd.Series(df, index=self._names)
+        return pd.Series(df, index=self._names, copy=False)
 
     @cached_property
     def _strata(self) -> Indices:
