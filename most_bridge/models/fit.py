@@ -126,13 +126,22 @@ class Fit:
 
     @property
     def tvalues(self) -> pd.Series:
-        return self.params / self.bse
+        return pd.Series(self._statistics, index=self.params.index, copy=False)
 
     @property
     def pvalues(self) -> pd.Series:
+        return pd.Series(self._p_values, index=self.params.index, copy=False)
+
+    @property
+    def _statistics(self) -> Array:
+        with np.errstate(all="ignore"):
+            return self.params.to_numpy() / self.bse.to_numpy()
+
+    @property
+    def _p_values(self) -> Array:
         from scipy.special import stdtr
 
-        return pd.Series(2 * stdtr(self.df.to_numpy(), -np.abs(self.tvalues.to_numpy())), index=self.params.index)
+        return 2 * stdtr(self.df.to_numpy(), -np.abs(self._statistics))
 
     @property
     def estimates(self) -> pd.Series:
@@ -220,9 +229,25 @@ class Fit:
 
         A parameter that is held or not identified has no limits, and one on a boundary has profile limits only.
         """
-        from scipy.special import ndtri, stdtrit
+        from scipy.special import ndtri
 
         require_choice("method", method, ("wald", "profile"))
+        limits, normal = self._wald_bounds(level), float(ndtri((1 + level) / 2))
+        wanted = self._rows_of(components)
+        if method == "profile":
+            skipped = {*self.held, *self.unidentified}
+            for position in np.flatnonzero(wanted):
+                key = self._index[position]
+                found = None if key in skipped and key[0] != "loading" else self._profile(key, normal)
+                if found is not None:
+                    limits[position, [0, 2]] = found
+        table = pd.DataFrame(limits, index=self._index, columns=_LIMITS.copy(), copy=False)
+        return table if components is None else table[wanted]
+
+    def _wald_bounds(self, level: float) -> Array:
+        """The lower limit, estimate and upper limit of every parameter."""
+        from scipy.special import ndtri, stdtrit
+
         check_level(level)
         self.require_convergence()
         normal, others, params = float(ndtri((1 + level) / 2)), self._others, self.params.to_numpy()
@@ -237,16 +262,7 @@ class Fit:
             row[1] = value
         for key, exact in self._exact_limits(level).items():
             limits[len(params) + others.keys.index(key), [0, 2]] = exact
-        wanted = self._rows_of(components)
-        if method == "profile":
-            skipped = {*self.held, *self.unidentified}
-            for position in np.flatnonzero(wanted):
-                key = self._index[position]
-                found = None if key in skipped and key[0] != "loading" else self._profile(key, normal)
-                if found is not None:
-                    limits[position, [0, 2]] = found
-        table = pd.DataFrame(limits, index=self._index, columns=_LIMITS.copy(), copy=False)
-        return table if components is None else table[wanted]
+        return limits
 
     def _rows_of(self, components: Any) -> Mask:
         if components is None:
@@ -258,20 +274,22 @@ class Fit:
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """One row per parameter, with its standard error and Wald interval, and a test for each coefficient."""
-        limits, others = self.intervals(level), self._others
+        (lower, estimate, upper), others = self._wald_bounds(level).T, self._others
         slopes = np.array([link.slope(value) for link, value in zip(others.links, others.values)])
         blank = np.full(len(slopes), np.nan)
         columns = {
             **{name: part for name, part in zip(_KEY_NAMES, self._key_parts)},
-            "estimate": limits["estimate"].to_numpy(),
-            "se": np.concatenate([self.bse, np.where(others.held, np.nan, self._others_uncertainty.se * slopes)]),
-            "df": np.concatenate([self.df, blank]),
-            "statistic": np.concatenate([self.tvalues, blank]),
-            "p_value": np.concatenate([self.pvalues, blank]),
-            "lower": limits["lower"].to_numpy(),
-            "upper": limits["upper"].to_numpy(),
+            "estimate": estimate,
+            "se": np.concatenate(
+                [self.bse.to_numpy(), np.where(others.held, np.nan, self._others_uncertainty.se * slopes)]
+            ),
+            "df": np.concatenate([self.df.to_numpy(), blank]),
+            "statistic": np.concatenate([self._statistics, blank]),
+            "p_value": np.concatenate([self._p_values, blank]),
+            "lower": lower,
+            "upper": upper,
         }
-        return pd.DataFrame(columns)
+        return pd.DataFrame(columns, copy=False)
 
     def summary(self) -> "Any":
         """The fit as R would summarise it. It prints as text and shows as tables in a notebook."""
