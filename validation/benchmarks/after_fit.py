@@ -145,8 +145,6 @@ ACCESSORS = [
         lambda results: results[4]["p_value"],
         STORED,
         "result[[5]]$p",
-        must=0,
-        goal=1,
         note=STORED_NOTE,
     ),
     Workload(

@@ -24,6 +24,9 @@ warm-up; a call of several seconds is timed once. R is timed inside R, without t
 usually log-likelihoods, are checked to be equal. nlme has no `corFloorExp` or transition model, so there its time is
 that of nlme running the R code in `r_reference/`.
 
+Each model's required ratio was set for its main workload, of about 10,000 rows, and is asked of it on every other
+table too. The command exits with 1 while any is missed.
+
 {machine}
 
 ![Each workload's speed as a multiple of the fastest peer's](images/benchmarks.png)
@@ -31,17 +34,15 @@ that of nlme running the R code in `r_reference/`.
 
 
 def write_page(speeds: list[Speed], memories: list[Memory], growths: list[Growth], starts: list[Start]) -> None:
-    lines = [METHOD.format(machine=_machine()), "## Speed", ""]
-    lines += ["| workload | ours | fastest peer | ratio | required | goal |", "| --- | --: | --- | --: | --: | --: |"]
-    for speed in speeds:
-        workload, peer = speed.workload, _entry(speed, speed.peer)
-        ratio = _marked(times(speed.ratio), speed.ok)
-        goal = f"{workload.goal:,g}x" if workload.goal else ""
-        lines.append(f"| {workload.name} | {duration(speed.ours)} | {peer} | {ratio} | {workload.must:g}x | {goal} |")
-    lost = [speed.workload.name for speed in speeds if min(speed.others.values()) < speed.ours]
-    lines += ["", f"Workloads where another program is faster: {'; '.join(lost) or 'none'}.", ""]
-    lines += [f"- {speed.workload.name}: {speed.workload.note}" for speed in speeds if speed.workload.note]
-    lines += ["", "## Other programs", "", "| workload | program | ratio |", "| --- | --- | --: |"]
+    main = [speed for speed in speeds if speed.workload.goal]
+    lost = [speed for speed in speeds if speed.ratio < 1]
+    short = [speed for speed in speeds if speed.ratio >= 1 and not speed.ok]
+    rest = [speed for speed in speeds if speed.ok and not speed.workload.goal]
+    lines = [METHOD.format(machine=_machine()), *_speeds("The main workloads", main)]
+    lines += _speeds("Where we lose, or pass an allowance", lost)
+    lines += _speeds("Where we win by less than is required", short)
+    lines += _speeds("Other tables and calls", rest)
+    lines += ["## Other programs", "", "| workload | program | ratio |", "| --- | --- | --: |"]
     for speed in speeds:
         for name in (name for name in speed.others if name != speed.peer):
             lines.append(
@@ -55,8 +56,22 @@ def write_page(speeds: list[Speed], memories: list[Memory], growths: list[Growth
             f"| {limit.name} | {memory.gigabytes:.2f} GB | {limit.gigabytes:g} GB | {duration(memory.seconds)} |"
         )
     lines += [*_scaling(growths), *_start_up(starts)]
-    write_atomically(DOCS / "images" / "benchmarks.png", _chart(speeds))
+    write_atomically(DOCS / "images" / "benchmarks.png", _chart(main))
     write_atomically(DOCS / "benchmarks.md", "\n".join(lines) + "\n")
+
+
+def _speeds(title: str, speeds: list[Speed]) -> list[str]:
+    goals = any(speed.workload.goal for speed in speeds)
+    notes = list(dict.fromkeys(speed.workload.note for speed in speeds if speed.workload.note))
+    lines = [f"## {title}", "", "| workload | ours | fastest peer | ratio | required |" + " goal |" * goals]
+    lines.append("| --- | --: | --- | --: | --: |" + " --: |" * goals)
+    for speed in speeds:
+        workload, ratio = speed.workload, _marked(times(speed.ratio), speed.ok)
+        name = workload.name + (f" ({notes.index(workload.note) + 1})" if workload.note else "")
+        cells = [name, duration(speed.ours), _entry(speed, speed.peer), ratio, f"{workload.must:g}x"]
+        lines.append(f"| {' | '.join(cells + [f'{workload.goal:,g}x' if workload.goal else ''] * goals)} |")
+    lines += ["", *(f"{number}. {note}" for number, note in enumerate(notes, 1))]
+    return [*lines, *[""] * bool(notes)] if speeds else []
 
 
 def _scaling(growths: list[Growth]) -> list[str]:

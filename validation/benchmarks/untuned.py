@@ -101,7 +101,7 @@ def terms_of(design):
     return " + ".join([TERMS, *extra])
 
 
-def against_r(model, shape, subjects, visits, **design):
+def against_r(model, shape, subjects, visits, note="", **design):
     label, must, package, code = IN_R[model]
     terms = terms_of(design)
     answer = "result$logLik" if model is linear_most else "as.numeric(logLik(result))"
@@ -109,11 +109,14 @@ def against_r(model, shape, subjects, visits, **design):
     if model is slope:
         peers |= installed(mixedlm_rs=partial(mixedlm_rs, formula=f"y ~ {terms}"))
     ours, table = in_python(partial(whole, model, terms=terms)), partial(untidy, subjects, visits, **design)
-    return Workload(f"{label}, {shape}", table, ours, peers, must, tolerance=0.01 if package == "mmrm" else 1e-3)
+    tolerance = 0.01 if package == "mmrm" else 1e-3
+    return Workload(f"{label}, {shape}", table, ours, peers, must, tolerance=tolerance, note=note)
 
 
 DROPOUT, WIDE, SITES = {"dropout": 0.25}, {"covariates": 200}, {"sites": 500}
-# Of every model on every shape, these are the least favourable, and one or two more of each shape.
+PRODUCTS = "Each evaluation takes two products of the whole design, which are most of our time."
+SMALL = "On so few rows, reading the table and building the results take half of our time."
+# The least favourable pairs of model and shape that we have found, and a few more of each shape.
 WORKLOADS = [
     against_r(car1, "3,000 subjects x 3", 3000, 3),
     against_r(slope, "3,000 subjects x 3", 3000, 3),
@@ -122,7 +125,7 @@ WORKLOADS = [
     against_r(car1, "5 subjects x 200", 5, 200),
     against_r(floor, "5 subjects x 100", 5, 100),
     against_r(floor_on_visits, "5 subjects x 200", 5, 200),
-    against_r(slope, "5 subjects x 100", 5, 100),
+    against_r(slope, "5 subjects x 100", 5, 100, SMALL),
     against_r(slope, "5 subjects x 2,000", 5, 2000),
     against_r(linear_most, "5 subjects x 200", 5, 200),
     against_r(slope, "heavy dropout", 2000, 15, **DROPOUT),
@@ -132,9 +135,9 @@ WORKLOADS = [
     against_r(linear_most, "heavy dropout", 500, 15, **DROPOUT),
     against_r(car1, "200 covariates", 200, 6, **WIDE),
     against_r(slope, "200 covariates", 200, 6, **WIDE),
-    against_r(floor, "200 covariates, 1,200 rows", 200, 6, **WIDE),
+    against_r(floor, "200 covariates, 1,200 rows", 200, 6, PRODUCTS, **WIDE),
     against_r(floor, "200 covariates, 9,000 rows", 1000, 9, **WIDE),
-    against_r(floor_on_visits, "200 covariates, 9,000 rows", 1000, 9, **WIDE),
+    against_r(floor_on_visits, "200 covariates, 9,000 rows", 1000, 9, PRODUCTS, **WIDE),
     against_r(ar1, "a factor with 500 levels", 1000, 2, **SITES),
     against_r(floor, "a factor with 500 levels", 1000, 4, **SITES),
 ]
