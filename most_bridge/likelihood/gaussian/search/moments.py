@@ -3,6 +3,7 @@
 import numpy as np
 
 from most_bridge.arrays import Array
+from most_bridge.inference.optimise import MANY_PARAMETERS
 from most_bridge.likelihood.gaussian.batched import inverse_cholesky, product, transposed
 from most_bridge.likelihood.gaussian.engine import GaussianLikelihood
 from most_bridge.likelihood.gaussian.objective import LinearObjective
@@ -36,7 +37,7 @@ def expected_curvature(objective: LinearObjective, x: Array) -> Array | None:
     likelihood = objective.likelihood
     if likelihood.nestings != [None] or objective.correlation is not None or objective.variance or objective.sigma:
         return None
-    if objective.size < 2 or likelihood.absorbed is not None:
+    if objective.size < 2 or likelihood.random > MANY_PARAMETERS or likelihood.absorbed is not None:
         return None
     level, size = objective.random[0], likelihood.random
     factor, own = level.factor(x), likelihood.plain_products[0][:, :size]
