@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,13 @@ def test_the_limit_on_rows_times_nodes(monkeypatch):
     monkeypatch.setattr(marginal, "MOST_SPARSE_CELLS", 100)
     with pytest.raises(mb.LimitError, match="33 levels"):
         mb.orm("y ~ x", study(), random="~ 1 | id")
+
+
+def test_many_independent_effects_below_the_limit_need_little_memory():
+    data = study(6, 160).assign(visit=lambda data: data["time"] % 80)
+    tracemalloc.start()
+    try:
+        mb.lme("y ~ x", data, random={"id": mb.pdBlocked([mb.pdIdent("~ 1"), mb.pdIdent("~ factor(visit) - 1")])})
+        assert tracemalloc.get_traced_memory()[1] < 100_000_000
+    finally:
+        tracemalloc.stop()
