@@ -1,7 +1,5 @@
 """Plots of subject-wise dynamics."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -34,20 +32,4 @@ def plot_differences(table: pd.DataFrame) -> Figure:
         panel.set(ylabel=literal(table.index.name) if named else "Rank", ylim=(-1, len(ranked)))
         panel.grid(axis="y", visible=False)
         panel.legend(loc="lower right", fontsize=8)
-    return figure
-
-
-def plot_recovery(truth: pd.DataFrame, estimates: Mapping[str, pd.DataFrame]) -> Figure:
-    """Subjects' estimates against their true values: a row for each way of fitting, and a column for each parameter."""
-    columns = len(truth.columns)
-    figure, axes = panels(len(estimates) * columns, columns, size=(2.9, 2.6), sharex="col", sharey="col")
-    for row, (method, found), colour in zip(axes.reshape(-1, columns), estimates.items(), COLOURS):
-        for panel, name in zip(row, truth.columns):
-            true, estimate = truth[name], found[name]
-            panel.axline((true.median(), true.median()), slope=1, color=MUTED, linewidth=0.8)
-            panel.plot(true, estimate, "o", color=colour, markersize=3.5, alpha=0.8)
-            rmse = np.sqrt(((estimate - true) ** 2).mean())
-            panel.set_title(f"r {true.corr(estimate):.2f}, RMSE {rmse:.2f}", fontsize=9)
-            panel.set_xlabel(f"True {literal(name)}")
-        row[0].set_ylabel(f"Estimate: {literal(method)}")
     return figure
