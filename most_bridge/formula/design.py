@@ -70,6 +70,7 @@ class Design:
         self.term_labels = tuple(map(":".join, self.term_factors))
         self.term_variables = tuple(tuple({name: None for at in term for name in reads[at]}) for term in members)
         self._matrix_columns = tuple({name: None for names in reads.values() for name in names})
+        self._numbers = [name for name in self._matrix_columns if _holds(frame, name, "iuf")]
         self.columns = tuple(dict.fromkeys((*self._matrix_columns, *frame.used(*self._offsets))))
         self._functions = _functions_used(formula.rhs, frame.functions) if frame.functions else {}
         self._learned: dict[Any, Any] = {}
@@ -90,6 +91,8 @@ class Design:
     def matrix(self, frame: Frame) -> np.ndarray:
         """The same columns for other rows. A row with an empty cell is all NaN."""
         complete = frame.complete(self._matrix_columns)
+        for name in (name for name in self._numbers if _holds(frame, name, "M")):
+            raise DataError(f"{name} holds dates, but held numbers in the fit's table. Give it in the same unit.")
         refuse_large_matrix(len(frame), len(self.names), "the design matrix")
         if not complete.all() or not len(frame):
             matrix = np.full((len(frame), len(self.names)), np.nan, order="F")
@@ -220,6 +223,11 @@ class Design:
         if self._contrasts[at].name == "contr.treatment":
             return np.arange(1, len(value.values))[:, None] == value.codes
         return self._contrasts[at].matrix.T.take(value.codes, axis=1)
+
+
+def _holds(frame: Frame, name: str, kinds: str) -> bool:
+    column = frame.stored(name)
+    return not isinstance(column, Factor) and column.dtype.kind in kinds
 
 
 def _functions_used(rhs: Expression, functions: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from most_bridge.errors import DataError
 from most_bridge.formula.expression import format_number
 
 # "factor" is declared by the caller. "text" and "logical" are columns that R also turns into factors, and
@@ -165,6 +166,19 @@ class Factor:
             others = [_other_label(value) for value in self.values.tolist()]
             positions = np.where(positions < 0, _positions(others, levels), positions)
         return positions[self.codes]
+
+    def groups_in(self, fitted: "Factor") -> np.ndarray:
+        """As `codes_in`, for ids, of which an unseen one is a new group: unless it has only lost or gained zeros."""
+        codes = self.codes_in(fitted.levels)
+        unseen = [self.levels[at] for at in np.unique(self.codes[(codes < 0) & (self.codes >= 0)])]
+        if unseen and (self.values.dtype.kind in "iuf") != (fitted.values.dtype.kind in "iuf"):
+            known = {level.lstrip("0"): level for level in fitted.levels}
+            for level in (level for level in unseen if level.lstrip("0") in known):
+                raise DataError(
+                    f"The id {level!r} is {known[level.lstrip('0')]!r} in the fit's table. "
+                    "Read the ids of both tables as text, which keeps their leading zeros."
+                )
+        return codes
 
     def spread(self, by_level: Any) -> np.ndarray:
         """One number for each level as one for each row, NaN where missing."""

@@ -87,7 +87,7 @@ def known_groups(known: Sequence[Factor], rows: Indices, new: Frame, expressions
     labelled = np.flatnonzero(new.complete(new.used(*expressions)))
     if len(labelled):
         frame = new.take(labelled)
-        codes = [frame.factor(expression).codes_in(factor.levels) for factor, expression in zip(known, expressions)]
+        codes = [frame.factor(expression).groups_in(factor) for factor, expression in zip(known, expressions)]
         fitted = pd.MultiIndex.from_arrays([factor.codes[rows] for factor in known])
         found[labelled] = fitted.get_indexer(pd.MultiIndex.from_arrays(codes))
     return found

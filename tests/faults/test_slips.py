@@ -58,3 +58,25 @@ def test_a_lag_made_by_shifting_leaves_the_first_rows_as_baselines(check):
 @pytest.mark.parametrize("loading", ["flat", "step"])
 def test_a_lower_peak_with_a_large_random_effect_is_passed_over(loading):
     assert linear(DATA, loading=loading).llf >= linear(DATA).llf - 1e-8
+
+
+@pytest.mark.parametrize(
+    "fitting",
+    [
+        lambda data: mb.lme("y ~ x", data, random="~ 1 | id"),
+        lambda data: mb.orm("state ~ x", data, random="~ 1 | id"),
+        lambda data: linear(data, loading="flat"),
+    ],
+)
+def test_ids_that_lost_their_zeros_are_not_new_subjects(fitting):
+    fit = fitting(DATA.assign(id=DATA["id"].map("{:03}".format)))
+    with pytest.raises(mb.DataError, match="leading zeros"):
+        fit.predict(DATA, **({"effect": "subject"} if fit.spec.model == "orm" else {}))
+    assert len(fit.predict(DATA.assign(id=DATA["id"] + 500))) > 0
+
+
+def test_dates_are_not_taken_for_the_fits_numbers():
+    dated = DATA.assign(time=np.datetime64("2026-01-01") + DATA["time"].to_numpy().astype("timedelta64[D]"))
+    with pytest.raises(mb.DataError, match="time holds dates"):
+        mb.gls("y ~ time", DATA).predict(dated)
+    np.testing.assert_allclose(mb.gls("y ~ time", dated).predict(dated), mb.gls("y ~ time", DATA).predict(DATA))

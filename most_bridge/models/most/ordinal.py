@@ -94,7 +94,7 @@ class OrdinalMostFit(TransitionMethods, OrdinalFit):
         np.minimum.at(first, subjects.codes, times)
         fitted = self.transitions
         origins = (fitted.time - fitted.elapsed)[fitted.starts]
-        codes = subjects.codes_in(fitted.subject.levels)
+        codes = subjects.groups_in(fitted.subject)
         elapsed = times - np.where(codes < 0, first[subjects.codes], origins[codes])
         elapsed[np.abs(elapsed) <= 1e-12 * np.abs(fitted.time).max()] = 0
         if elapsed.min(initial=0) < 0:

@@ -116,7 +116,7 @@ class Prediction:
     def _modes(self, frame: Frame) -> Array:
         assert self.subjects is not None
         given = frame.factor(self._subject_name)
-        codes = given.codes_in(self.subjects.levels)
+        codes = given.groups_in(self.subjects)
         unseen = given.codes[(codes < 0) & (given.codes >= 0)]
         if len(unseen):
             raise DataError(
