@@ -5,10 +5,13 @@ import pandas as pd
 import pytest
 
 import most_bridge as mb
+from most_bridge.likelihood.ordinal.rows import MANY_COLUMNS
 from tests.faults import models
 from tests.remedies.studies import BOTH, FAMILIES, VOLATILITY, WINDOW, fit, plain_loglik, study, with_both
 from validation.benchmarks.untuned import untidy
 from validation.catalogue.remedies import own_times
+
+WIDE = " + ".join(f"x{at}" for at in range(MANY_COLUMNS))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -33,10 +36,15 @@ def test_equals_the_plain_likelihood(family):
         ("probit", "y ~ yprev + tx", {"loading": "~ yprev", "partial": "~ yprev", "constraint": [4], **BOTH}),
         ("cloglog", "y ~ yprev + offset(yprev / 4)", {"loading": "none", **BOTH}),
         ("cauchit", "y ~ yprev", {"loading": "none", **VOLATILITY}),
+        ("gaussian", f"y ~ yprev + {WIDE}", {"loading": "tied", **BOTH}),
+        ("gaussian", f"y ~ yprev + {WIDE}", {"loading": "decay", **WINDOW}),
+        ("logit", f"y ~ yprev + {WIDE}", {"loading": "~ yprev", "partial": "~ yprev", "constraint": [4], **BOTH}),
     ],
 )
 def test_derivatives(family, formula, arguments):
-    table = own_times(study(family, 30, sigma_v=0.2)).assign(w=lambda rows: 1 + rows.id % 2 / 4)
+    table = own_times(study(family, 70 if WIDE in formula else 30, sigma_v=0.2))
+    table["w"] = 1 + table.id % 2 / 4
+    table[WIDE.split(" + ")] = np.random.default_rng(1).normal(size=(len(table), MANY_COLUMNS))
     found = fit(table[table.time < 4 + table.id % 4], family, formula, **arguments)
     likelihood, x = found._likelihood(), found.optimum.x + 0.02
     x[likelihood.predictor.fixed :] = np.linspace(0.5, 0.9, len(x) - likelihood.predictor.fixed)
@@ -114,6 +122,12 @@ def test_a_peak_at_the_cusp_of_uneven_gaps_is_reached():
         mb.most("y ~ yprev + time + tx + age", table, loading=each, **arguments) for each in ("decay", "step")
     )
     assert decay.loading_params["rho"] == 0 and decay.llf == pytest.approx(step.llf, abs=1e-6)
+
+
+def test_too_few_rows_for_the_coefficients_end_the_search_early():
+    formula = "state ~ yprev + " + " + ".join(f"x{at}" for at in range(50))
+    with pytest.raises(mb.ConvergenceError, match="56 coefficients for 160 rows"):
+        mb.most(formula, untidy(40, 5, covariates=50), subject="id", time="visit", **VOLATILITY)
 
 
 def test_a_loading_never_ends_below_the_model_without_one():

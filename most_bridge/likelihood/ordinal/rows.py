@@ -15,6 +15,17 @@ FEW_INTERCEPTS = 32
 HANDFUL = 8
 # Rows whose temporaries fit in the processor's cache.
 PART = 4096
+# From this many columns, their block of the information is most of the work.
+MANY_COLUMNS = 24
+
+
+def weighted_gram(columns: Array, weights: Array) -> Array:
+    """`columns diag(weights) columns'`, as products of a matrix with itself, which take half the time of others."""
+    rooted = columns * np.sqrt(np.abs(weights))
+    if not (weights < 0).any():
+        return rooted @ rooted.T
+    positive, negative = rooted.compress(~(weights < 0), axis=1), rooted.compress(weights < 0, axis=1)
+    return positive @ positive.T - negative @ negative.T
 
 
 @dataclass(frozen=True)
@@ -182,7 +193,14 @@ class Rows:
         The intercepts' block is `diag(mass)` plus a spring between each pair of neighbours; the third piece is the
         coefficients' columns of the whole matrix.
         """
-        columns = self.project(upper, lower, self.columns)
+        if self.few and len(self.columns) >= MANY_COLUMNS and not len(self.gap_columns):
+            columns = np.zeros((self.size, len(self.columns)))
+            for at, part in self.parts:
+                sides = part._indicators[1:-1] * upper[at] + part._indicators[:-2] * lower[at]
+                columns[: self.intercepts] += sides @ part.columns.T
+                columns[self.intercepts :] += weighted_gram(part.columns, upper[at] + lower[at])
+        else:
+            columns = self.project(upper, lower, self.columns)
         if len(self.gap_columns):
             columns[:, -len(self.gap_columns) :] += self.project(upper + coupling, -coupling, self.gap_columns)
         return self.by_intercept(upper, lower), self.by_level(coupling)[1:-2], columns

@@ -3,6 +3,7 @@
 import numpy as np
 
 from most_bridge.arrays import Array, Indices
+from most_bridge.likelihood.ordinal.rows import weighted_gram
 from most_bridge.likelihood.remedies.integral import Evaluation, Integral, Nodes
 from most_bridge.likelihood.remedies.predictor import Lines, Predictor
 
@@ -74,7 +75,16 @@ class GaussianIntegral(Integral):
         for line, index in ((3, predictor.fixed - 1), (4, predictor.sigma_v)):
             if index is not None:
                 inner[line, index], gradient[index], few = 1, means[line].sum(), np.union1d(few, index)
-        for line, (own, mixed) in enumerate(zip(inner, np.einsum("ijs,jps->ips", hessians, inner))):
-            rows = few if line > 1 else slice(None)
-            information[rows] -= own[rows] @ mixed.T
+        mixed = np.einsum("ijs,jps->ips", hessians, inner[:, few])
+        by_few = (inner[:2] @ mixed[:2].mT).sum(axis=0)
+        by_few[few] += (inner[2:, few] @ mixed[2:].mT).sum(axis=0)
+        # Completing the square in the first two sums leaves symmetric products. With one variance, a has no part.
+        (aa, ab), (_, bb) = hessians[:2, :2]
+        if aa.any():
+            shared = np.divide(ab, bb, out=np.zeros(count), where=bb != 0)
+            lost = weighted_gram(inner[1] + shared * inner[0], bb) + weighted_gram(inner[0], aa - shared * ab)
+        else:
+            lost = weighted_gram(inner[1], bb)
+        lost[:, few], lost[few] = by_few, by_few.T
+        information -= lost
         return self.result(value, gradient, information, effects, pulls)

@@ -13,13 +13,14 @@ import numpy as np
 from most_bridge.arrays import Array, Indices
 from most_bridge.likelihood.ordinal.information import Information
 from most_bridge.likelihood.ordinal.quadrature import log_rule
+from most_bridge.likelihood.ordinal.rows import MANY_COLUMNS
 from most_bridge.likelihood.remedies.predictor import Lines, Predictor
 
 # The rules tried in turn. With two effects, z gets the rule before u's, because its posterior is nearer to normal.
 COUNTS = (3, 5, 7, 11, 15, 19, 25, 33, 45, 65, 97, 145, 217)
 TOP = len(COUNTS) - 2
 CELLS = 40_000
-FINEST = 1e-8
+FINEST, ROUGH = 1e-8, 1e-3  # errors for each subject
 WIDE = (0.5, 0.7, 0.9)
 
 
@@ -49,6 +50,7 @@ class Evaluation:
     information: Information
     effects: Array
     slopes: Array  # of the log-likelihood in each row's predictors, its weight of u and, if ordinal, sigma_v
+    lost: Array | None = None  # the information that the subjects' effects would add, were they known
 
 
 class Integral:
@@ -154,6 +156,9 @@ class Integral:
         self.rungs[:] = lowest = int(np.searchsorted(WIDE, abs(self.sigma_v(x))))
         if not self.allows(lines):
             return True
+        if is_rough := accuracy is None and self.integrates_u and lowest > 1 and self.predictor.fixed >= MANY_COLUMNS:
+            # Many coefficients can chase the lumps of one small rule, and Newton's steps then go nowhere.
+            accuracy = ROUGH * len(self.starts)
         self.centre(lines, lowest + (accuracy is not None))
         if accuracy is None or max(self.counts(0)) == 1:
             return True
@@ -166,7 +171,7 @@ class Integral:
             moved = changes > tolerance
             unsettled, values = unsettled[moved], finer[moved]
             self.rungs[unsettled] += 1
-        return not len(unsettled) or bool(changes.sum() < accuracy)
+        return is_rough or not len(unsettled) or bool(changes.sum() < accuracy)
 
     def loglik(self, x: Array, accuracy: float) -> float:
         with np.errstate(all="ignore"):

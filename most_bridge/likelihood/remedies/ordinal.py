@@ -110,7 +110,7 @@ class OrdinalIntegral(Integral):
             gradient[sigma_v] = slopes[3].sum()
             information[sigma_v] = information[:, sigma_v] = lines.gradient(by_row[10:13])
             information[sigma_v, sigma_v] = by_row[13].sum()
-        return self.result(value, gradient, information - lost, effects, slopes)
+        return self.result(value, gradient, information - lost, effects, slopes, lost)
 
     def _posterior_means(self, cells: _Cells, nodes: Nodes, shares: Array) -> tuple[Array, Array | None]:
         """The 14 numbers of each row, and each cell's slope in the log of its scale."""
@@ -143,22 +143,43 @@ class OrdinalIntegral(Integral):
     ) -> Array:
         """The information that is lost by not knowing the subjects' effects."""
         upper, lower = (_flat(each).swapaxes(1, 2) for each in cells.terms[1:3])
-        sides, weighing = (
-            each.take(cells.rows, axis=-1) * cells.weights for each in (lines.slopes, lines.weight_slopes)
+        (wide, rest), size = lines.split, len(lines.x)
+        narrow = np.concatenate([rest, np.arange(lines.slopes.shape[1], size)])
+        sides, weighing, columns = (
+            each.take(cells.rows, axis=-1) * cells.weights
+            for each in (lines.narrow, lines.weight_slopes, lines.slopes[0, wide])
         )
-        scores = np.zeros((len(shares), len(lines.x), shares[0].size))
-        scores[:, : sides.shape[1]] = sides[0].swapaxes(0, 1) @ upper + sides[1].swapaxes(0, 1) @ lower
+        scores, both = np.zeros((len(shares), len(narrow), shares[0].size)), upper + lower
+        scores[:, : len(rest)] = sides[0].swapaxes(0, 1) @ upper + sides[1].swapaxes(0, 1) @ lower
 
         def by_node(values: Array) -> Array:
             return np.broadcast_to(values, shares.shape).reshape(len(shares), 1, -1)
 
-        scores[:, self.predictor.weighing] += weighing.swapaxes(0, 1) @ (upper + lower) * by_node(nodes.u)
+        def centred(values: Array) -> Array:
+            values = values * by_node(cells.scale) if stretch is not None else values
+            return values - values @ by_node(shares).mT
+
+        lost, root = np.empty((size, size)), by_node(np.sqrt(shares))
+        scores[:, np.searchsorted(narrow, self.predictor.weighing)] += weighing.swapaxes(0, 1) @ both * by_node(nodes.u)
         if stretch is not None:
-            scores *= by_node(cells.scale)
-            scores[:, self.predictor.sigma_v] = by_node(-nodes.z * cells.totals(stretch))[:, 0]
-        scores -= scores @ by_node(shares).swapaxes(1, 2)
-        scores = (scores * by_node(np.sqrt(shares))).swapaxes(0, 1).reshape(len(lines.x), -1)
-        return scores @ scores.T
+            by_sigma_v = -nodes.z * cells.totals(stretch) / cells.scale
+            scores[:, narrow.tolist().index(self.predictor.sigma_v)] = by_node(by_sigma_v)[:, 0]
+        scores = centred(scores) * root
+        lost[narrow[:, None], narrow] = _summed_squares(scores)
+        if len(columns):
+            both = centred(both) * root
+            lost[wide, narrow] = columns.reshape(len(columns), -1) @ (both @ scores.mT).reshape(-1, len(narrow))
+            lost[narrow, wide] = lost[wide, narrow].T
+            # A subject's scores in these columns have no more dimensions than it has rows.
+            both = np.linalg.qr(both.mT, mode="r").mT if both.shape[1] < both.shape[2] else both
+            lost[wide, wide] = _summed_squares((both.mT @ columns.transpose(1, 2, 0)).mT)
+        return lost
+
+
+def _summed_squares(scores: Array) -> Array:
+    """From (subjects, parameters, nodes)."""
+    flat = scores.mT.reshape(-1, scores.shape[1])
+    return flat.T @ flat
 
 
 def _flat(cells: Array) -> Array:

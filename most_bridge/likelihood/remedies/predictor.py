@@ -8,11 +8,14 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.inference.optimise import Box
+from most_bridge.likelihood.ordinal.rows import MANY_COLUMNS, weighted_gram
 from most_bridge.likelihood.ordinal.settling import LARGEST_SCALE
 from most_bridge.structures.loading import Loading, TiedLoading
 
 # At this SD, subjects two SDs either side of the middle differ in scale by a factor of 160,000.
 LARGEST_SIGMA_V = 3.0
+# With few rows for each of many coefficients, a larger SD than this only rewards fitting some subjects exactly.
+CROWDED_SIGMA_V, CROWDED_ROWS = 2.0, 20
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,17 @@ class Predictor:
         return np.array([*tied, *windowed, *own], dtype=np.intp)
 
     @property
+    def is_crowded(self) -> bool:
+        """Whether an ordinal model's double integral has few rows for each of many coefficients."""
+        is_double = len(self.design) > 1 and self.has_volatility and self.loading is not None
+        return is_double and self.fixed >= MANY_COLUMNS and len(self.elapsed) < CROWDED_ROWS * self.fixed
+
+    @property
     def box(self) -> Box:
         lower, upper = [0.0] * (self.window is not None), [self.largest_kappa] * (self.window is not None)
         if self.has_volatility:
-            lower, upper = [*lower, -LARGEST_SIGMA_V], [*upper, LARGEST_SIGMA_V]
+            largest = CROWDED_SIGMA_V if self.is_crowded else LARGEST_SIGMA_V
+            lower, upper = [*lower, -largest], [*upper, largest]
         own = Box.unbounded(0) if self.loading is None else self.loading.box
         own = Box(np.maximum(own.lower, -LARGEST_SCALE), np.minimum(own.upper, LARGEST_SCALE))
         return Box.join(self.fixed, Box(np.array(lower), np.array(upper)), own)
@@ -103,10 +113,30 @@ class Lines:
         """Of the predictors in the fixed parameters and any `kappa`: (predictors, parameters, rows)."""
         if self.window is None:
             return self.predictor.design[:, :-1]
-        slopes = np.array([np.dot(self.to_design.T, moved) for moved in self.window[0]])
+        slopes = np.empty(self.predictor.design.shape)
+        for moved, out in zip(self.window[0], slopes):
+            np.dot(self.to_design.T, moved, out=out)
         slopes += self.predictor.design
         slopes[:, -1] = (self.to_design @ self.coefficients) @ self.window[1]
         return slopes
+
+    @cached_property
+    def split(self) -> tuple[slice, Indices]:
+        """The lines of `slopes`: a long run that is the same in every predictor, if there is one, and the others."""
+        slopes, start, length = self.slopes, 0, 0
+        if slopes.shape[1] >= MANY_COLUMNS:
+            same = np.append((slopes[:1] == slopes[1:]).all(axis=(0, 2)), False)
+            same[self.predictor.fixed :] = False  # kappa may also move the weight of u
+            start = int(same.argmax())
+            length = int(same[start:].argmin())
+        stop = start + length * (length >= MANY_COLUMNS)
+        return slice(start, stop), np.concatenate([np.arange(start), np.arange(stop, slopes.shape[1])])
+
+    @cached_property
+    def narrow(self) -> Array:
+        """Those others."""
+        rest = self.split[1]
+        return self.slopes if len(rest) == self.slopes.shape[1] else self.slopes[:, rest]
 
     @cached_property
     def weight_slopes(self) -> Array:
@@ -144,9 +174,13 @@ class Lines:
         predictor, size, slopes, weighing = self.predictor, len(self.x), self.slopes, self.predictor.weighing
         gradient, information, count = self.gradient(pulls), np.zeros((size, size)), slopes.shape[1]
         across = np.zeros((count, len(weighing)))
+        wide, rest = self.split
         for own, row in zip(slopes, curvatures):
-            information[:count, :count] += own @ np.einsum("cpn,cn->pn", slopes, row[:-1]).T
+            information[:count, rest] += own @ np.einsum("cpn,cn->pn", self.narrow, row[:-1]).T
             across += own @ (self.weight_slopes * row[-1]).T
+        if len(rest) < count:
+            information[rest, wide] = information[wide, rest].T
+            information[wide, wide] = weighted_gram(slopes[0, wide], curvatures[:-1, :-1].sum(axis=(0, 1)))
         information[:count, weighing] += across
         information[weighing, :count] += across.T
         information[weighing[:, None], weighing] += self.weight_slopes @ (self.weight_slopes * curvatures[-1, -1]).T

@@ -6,20 +6,38 @@ A window, a lag and a random effect all explain persistence, so `kappa` is scann
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from most_bridge.arrays import Array, Mask
+from most_bridge.errors import ConvergenceError
 from most_bridge.inference.loading_search import HOPELESS, NEGLIGIBLE_SCALE, LoadingSearch, search_loading
 from most_bridge.inference.optimise import NOISE_TOLERANCE, TOLERANCE, Box, Optimum, best_of, minimise
 from most_bridge.likelihood.ordinal.independent import Descent, Penalty, Solution
 from most_bridge.likelihood.ordinal.settling import LARGEST_SCALE, TOO_LARGE
 from most_bridge.likelihood.remedies.integral import Integral
-from most_bridge.likelihood.remedies.predictor import LARGEST_SIGMA_V
+from most_bridge.likelihood.remedies.predictor import CROWDED_SIGMA_V
 
 # The quadrature's error in the log-likelihood: of a fit, and of a peak that is compared or a profile that is followed.
 EXACT, CLOSE = 1e-5, 2e-3
 FIRST_SIGMA_V = 0.25
 CUSP = 1e-5
+DAMPINGS = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0)
 TOO_VOLATILE = "subjects differ in volatility without limit, as when the outcomes of some never change"
+
+
+class _DampedDescent(Descent):
+    """Where subjects of small scale bend the likelihood the wrong way in the coefficients, steps lean towards EM's."""
+
+    def newton(self, x: Array, gradient: Array, free: Mask) -> Array:
+        lost, plain, fixed = self.latest.lost, self.information, slice(self.likelihood.predictor.fixed)
+        if lost is not None and self.likelihood.predictor.has_volatility:
+            for share in DAMPINGS:
+                if not dpotrf(plain.corner[fixed, fixed] + share * lost[fixed, fixed])[1]:
+                    self.information = plain.plus(2 * share * lost)
+                    break
+        step = super().newton(x, gradient, free)
+        self.information = plain
+        return step
 
 
 class Solver:
@@ -43,7 +61,7 @@ class Solver:
         x, before = box.clip(x), np.inf
         near = near if max(self.likelihood.counts(0)) > 1 else np.inf  # Without nodes, there are none to place again.
         for _ in range(rounds):
-            settled, descent = self._adapt(x, accuracy), Descent(self.likelihood, penalty)
+            settled, descent = self._adapt(x, accuracy), _DampedDescent(self.likelihood, penalty)
             optimum = minimise(
                 descent.objective, x, box, newton=descent.newton, tolerance=tolerance, max_iterations=steps
             )
@@ -76,19 +94,19 @@ class Maximum:
 
 def maximise(likelihood: Integral, plain: Array, plain_value: float, kappas: list[float]) -> Maximum:
     """`plain` is the maximum without the remedies, with zeros for their parameters. `kappas` are those to scan."""
-    return _Search(likelihood).run(plain, plain_value, kappas)
+    return _Search(likelihood, plain_value).run(plain, kappas)
 
 
 class _Search:
-    def __init__(self, likelihood: Integral) -> None:
-        self.solver, self.predictor = Solver(likelihood), likelihood.predictor
+    def __init__(self, likelihood: Integral, plain_value: float) -> None:
+        self.solver, self.predictor, self.plain_value = Solver(likelihood), likelihood.predictor, plain_value
         self.box, self.first = self.solver.box, self.predictor.loading_start
         loading = self.predictor.loading
         self.scales = self.first + np.arange(0 if loading is None else loading.scales)
         self.peaks: list[Optimum] = []
         self.tried: list[Array] = []
 
-    def run(self, plain: Array, plain_value: float, kappas: list[float]) -> Maximum:
+    def run(self, plain: Array, kappas: list[float]) -> Maximum:
         starts = self.scan_kappa(self.rough(plain, self.box), kappas, self.box)
         best = best_of([self.polish(start.x) for start in starts])
         search = LoadingSearch(best, np.empty(0), np.empty(0))
@@ -98,7 +116,7 @@ class _Search:
             self.from_no_effect(plain, kappas)
         best = best_of(self.peaks)
         solution = self.solver.solve(best.x, self.box, EXACT) if best.converged else Solution(best, None)
-        if solution.optimum.value > plain_value + 10 * EXACT:
+        if solution.optimum.value > self.plain_value + 10 * EXACT:
             solution = self.solver.solve(plain, self.box, EXACT)
         solution, pinned = self.settle(solution)
         return Maximum(self.checked(solution, pinned), pinned, search, self.peaks)
@@ -110,7 +128,18 @@ class _Search:
             start[sigma_v] = FIRST_SIGMA_V / 2 if self.peaks else FIRST_SIGMA_V
         if len(self.scales) and np.abs(start[self.scales]).max() < NEGLIGIBLE_SCALE:
             start[self.scales] = 0.3
-        return self.solver.solve(start, box, None).optimum
+        return self.unless_overfitted(self.solver.solve(start, box, None).optimum)
+
+    def unless_overfitted(self, found: Optimum) -> Optimum:
+        """End the search once its best point is at a crowded model's bound, where every step is slow."""
+        predictor, best = self.predictor, min([self.plain_value, *(peak.value for peak in self.peaks)])
+        if predictor.is_crowded and abs(found.x[predictor.sigma_v]) >= CROWDED_SIGMA_V and found.value < best:
+            raise ConvergenceError(
+                f"sigma_v reaches its bound of {CROWDED_SIGMA_V:g}: with {predictor.fixed} coefficients for "
+                f"{len(predictor.elapsed):,} rows, the model fits the outcomes of some subjects almost exactly. "
+                'Use fewer terms, or leave out volatility="subject".'
+            )
+        return found
 
     def from_no_effect(self, plain: Array, kappas: list[float]) -> None:
         """The remedy and the lag may do the random effect's work, at a peak that no start with an effect leads to."""
@@ -141,7 +170,7 @@ class _Search:
             if min(np.abs(rough.x - tried).max(), np.abs(rough.x - peak.x).max()) < 0.05:
                 return peak
         self.tried.append(rough.x)
-        self.peaks.append(self.solver.solve(rough.x, self.box, CLOSE).optimum)
+        self.peaks.append(self.unless_overfitted(self.solver.solve(rough.x, self.box, CLOSE).optimum))
         return self.peaks[-1]
 
     def for_loading(self, start: Array, box: Box, previous: Optimum | None, rough: bool) -> Optimum:
@@ -173,7 +202,7 @@ class _Search:
 
     def checked(self, solution: Solution, pinned: Mask) -> Solution:
         optimum, sigma_v, message = solution.optimum, self.predictor.sigma_v, ""
-        if sigma_v is not None and abs(optimum.x[sigma_v]) >= LARGEST_SIGMA_V:
+        if sigma_v is not None and abs(optimum.x[sigma_v]) >= self.box.upper[sigma_v]:
             message = TOO_VOLATILE
         elif np.abs(optimum.x[self.scales]).max(initial=0) >= LARGEST_SCALE:
             message = TOO_LARGE
