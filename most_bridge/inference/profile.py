@@ -25,10 +25,13 @@ STIFFNESS = 100
 NEAR = 2e-3
 
 
-def profile_limits(surface: Surface, position: int, quantile: float, relax: Relax | None = None) -> tuple[float, float]:
+def profile_limits(
+    surface: Surface, position: int, quantile: float, relax: Relax | None = None, minimum: float | None = None
+) -> tuple[float, float]:
     """The natural-scale limits at which the signed root of the deviance reaches `quantile`, a normal quantile.
 
-    Where it never does, the limit is the end of the parameter's range.
+    Where it never does, the limit is the end of the parameter's range. Give the objective's `minimum` to start
+    from another point of the region.
     """
     link, estimate = surface.links[position], float(surface.natural(surface.x)[position])
     if np.isnan(estimate):
@@ -41,8 +44,10 @@ def profile_limits(surface: Surface, position: int, quantile: float, relax: Rela
     if np.isinf(estimate):
         return link.lower, link.upper
     with np.errstate(all="ignore"):
+        minimum = surface.objective(surface.x)[0] if minimum is None else minimum
         lower, upper = (
-            _limit(surface, position, estimate, end, reach, quantile, relax) for end in (link.lower, link.upper)
+            _limit(surface, position, estimate, end, reach, quantile, relax, minimum)
+            for end in (link.lower, link.upper)
         )
     return lower, upper
 
@@ -50,7 +55,8 @@ def profile_limits(surface: Surface, position: int, quantile: float, relax: Rela
 def _unit(surface: Surface, position: int) -> float:
     """How far a modest move of the working parameters takes a parameter that has no standard error."""
     here = surface.natural(surface.x)[position]
-    moves = [surface.natural(surface.box.clip(surface.x + step))[position] for step in 0.1 * np.eye(len(surface.x))]
+    steps = np.kron([[0.1], [-0.1]], np.eye(len(surface.x)))
+    moves = [surface.natural(surface.box.clip(surface.x + step))[position] for step in steps]
     changes = np.abs(np.array(moves) - here)
     return float(changes[np.isfinite(changes)].max(initial=0.0)) or 1.0
 
@@ -95,12 +101,18 @@ def _relax(
 
 
 def _limit(
-    surface: Surface, position: int, estimate: float, end: float, reach: float, quantile: float, relax: Relax | None
+    surface: Surface,
+    position: int,
+    estimate: float,
+    end: float,
+    reach: float,
+    quantile: float,
+    relax: Relax | None,
+    minimum: float,
 ) -> float:
-    if estimate == end:
+    if abs(end - estimate) <= 1e-7 * reach:
         return end
     side = np.sign(end - estimate)
-    minimum = surface.objective(surface.x)[0]
 
     def distance(x: Array) -> float:
         return float(side * (surface.natural(x)[position] - estimate) / reach)
@@ -133,7 +145,7 @@ def _limit(
             if at_end or target > 1e5 or (target > 2 * quantile and reached < previous + 1e-7):
                 return end
             rise = (root - before[1]) / (target - before[0])
-            if target < proposed < 1.5 * target:
+            if target < proposed < 1.5 * target and quantile - root < miss / 2:
                 target = proposed
             else:
                 target += min((quantile - root) / rise * 1.001, target) if rise > 0 else target

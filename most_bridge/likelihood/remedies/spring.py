@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from most_bridge.arrays import Array
+from most_bridge.inference.optimise import Box
 from most_bridge.inference.profile import slope_of
 from most_bridge.likelihood.remedies.integral import Integral
 from most_bridge.likelihood.remedies.search import CLOSE, Solver
@@ -13,8 +14,9 @@ from most_bridge.likelihood.remedies.search import CLOSE, Solver
 class Spring:
     """Minimises with a spring on a parameter of one `component`. The objective is in multiples of `unit`."""
 
-    def __init__(self, likelihood: Integral, component: str, unit: float) -> None:
+    def __init__(self, likelihood: Integral, component: str, unit: float, box: Box | None = None) -> None:
         self.solver, self.unit, predictor = Solver(likelihood), unit, likelihood.predictor
+        self.solver.box = box or self.solver.box
         self.curved = component == "loading"
         parts = {"loading": slice(predictor.loading_start, None), "fixed": slice(predictor.fixed)}
         parts["sigma"] = slice(predictor.fixed - 1, predictor.fixed)

@@ -1,6 +1,6 @@
 """The linear transition model, fitted by exact maximum likelihood."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from most_bridge.arrays import Array
 from most_bridge.errors import ConvergenceError, SpecError
 from most_bridge.formula import Design, Formula
+from most_bridge.inference.loading_profile import LoadingRegion, across_zero
 from most_bridge.inference.loading_search import search_loading, settle_loading
 from most_bridge.inference.optimise import TOLERANCE, Box, Optimum, best_of, minimise
 from most_bridge.inference.profile import profile_limits
@@ -22,7 +23,7 @@ from most_bridge.models.fit import Key, Parameters
 from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma, nesting_factor
 from most_bridge.models.most.call import MostSpec, bind_loading
 from most_bridge.models.most.linear_rows import LinearMostRows
-from most_bridge.structures.loading import TiedLoading
+from most_bridge.structures.loading import StepLoading, TiedLoading
 from most_bridge.structures.parameters import IDENTITY, LOG
 from most_bridge.transition.methods import TransitionMethods
 from most_bridge.transition.table import Transitions
@@ -157,8 +158,21 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
     def _others_uncertainty(self) -> Uncertainty:
         return self.surface.uncertainty
 
+    @cached_property
+    def _loading_region(self) -> LoadingRegion:
+        assert isinstance(self.loading, StepLoading)
+        return LoadingRegion(self.surface, self.loading, 0, partial(minimise, self.objective, tolerance=1e-4))
+
+    def _loading_limits(self, quantile: float, name: str) -> tuple[float, float]:
+        position = self._others.keys.index(("loading", name))
+        if isinstance(self.loading, StepLoading):
+            return self._loading_region.limits(position, name, quantile)
+        return profile_limits(self.surface, position, quantile)
+
     def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
         surface, tie = self.surface, self.objective.tie
+        if key[0] == "loading":
+            return across_zero(key[1], partial(self._loading_limits, quantile))
         if key[0] != "fixed":
             return profile_limits(surface, self._others.keys.index(key), quantile)
         position = self.design.names.index(key[1])

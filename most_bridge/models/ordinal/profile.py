@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from most_bridge.arrays import Array
+from most_bridge.inference.loading_profile import NEARLY_ZERO
 from most_bridge.inference.optimise import Box, Optimum
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from most_bridge.models.ordinal.fit import OrdinalFit
 
 Distance = Callable[[Array], float]
-NEARLY_ZERO = 1e-9
 
 
 class _Dragger:
