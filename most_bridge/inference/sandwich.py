@@ -16,6 +16,8 @@ from most_bridge.inference.hypotheses import Tests
 # The power of 1 - leverage by which each method scales the residuals.
 POWERS = {"empirical": 0.0, "bias-reduced": -0.5, "jackknife": -1.0}
 CHUNK_CELLS = 2_000_000
+MANY_COEFFICIENTS = 100
+NEGLIGIBLE = 1e-6  # at most, as a share of the degrees of freedom
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,22 @@ class SandwichTests(Tests):
         weights = along * self.corrections * self.leverages
         own = np.add.reduceat(weights * along * self.corrections, self.starts)
         shared = csr_array((weights, np.arange(len(weights)), np.append(self.starts, len(weights)))) @ self.axes
-        lengths = (shared**2).sum(axis=1)
+        lengths = np.einsum("ij,ij->i", shared, shared)
         trace = (own - lengths).sum() + (along[self.corrections == 0] ** 2).sum()
-        squares = own @ (own - 2 * lengths) + ((shared.T @ shared) ** 2).sum()
+        squares = own @ (own - 2 * lengths) + _squared_products(shared, own, lengths)
         return float(trace**2 / max(squares, trace**2 / self.residual_df))
+
+
+def _squared_products(shared: Array, own: Array, lengths: Array) -> float:
+    """The sum of squares of `shared shared'`. A level of a large factor rests on a few clusters, and they suffice."""
+    if shared.shape[1] >= MANY_COEFFICIENTS:
+        # `diag(own) - shared shared'` is positive, which bounds what the lightest clusters add among themselves.
+        order = np.argsort(own)
+        heavy = order[own[order] * np.cumsum(lengths[order]) > NEGLIGIBLE * ((own - lengths) ** 2).sum()]
+        if len(heavy) < shared.shape[1] / 2:
+            products = (shared @ shared[heavy].T) ** 2
+            return float(2 * products.sum() - products[heavy].sum())
+    return float(((shared.T @ shared) ** 2).sum())
 
 
 def sandwich(

@@ -80,11 +80,10 @@ def _steps(surface: Surface) -> Iterator[tuple[Array, float]]:
 
 def satterthwaite(objective: LinearObjective, surface: Surface, inflation: float = 1.0) -> Tests:
     likelihood, x = objective.likelihood, surface.x
-    design = design_and_response(likelihood)[:-1]
 
     def information(x: Array) -> Array:
         try:
-            return Precision(likelihood, objective.point(x)[0]).gram(design)
+            return Precision(likelihood, objective.point(x)[0]).information()
         except np.linalg.LinAlgError:
             raise DataError(
                 "The fitted covariance is on the edge of being positive definite, so Satterthwaite's degrees of "

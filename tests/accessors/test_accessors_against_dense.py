@@ -12,6 +12,7 @@ from scipy.special import expit, logit
 import most_bridge as mb
 from most_bridge.inference.small_sample import kenward_roger
 from most_bridge.models.linear.prediction import Prediction
+from validation.benchmarks.untuned import untidy
 from validation.designs import correlated_study, floor_exp
 
 FORMULA = "y ~ time * tx"
@@ -182,6 +183,16 @@ def test_sandwiches(name, method, power):
     ours = fit.inference(method, cluster=None if "random" in MODELS[name].arguments else "site")
     np.testing.assert_allclose(ours.cov_params(), influence.T @ influence, rtol=1e-7)
     np.testing.assert_allclose(ours.df, np.einsum("aii->a", forms) ** 2 / (forms**2).sum(axis=(1, 2)), rtol=1e-7)
+
+
+def test_the_heavy_clusters_give_the_degrees_of_freedom_of_a_large_factor(monkeypatch):
+    rows = untidy(400, 2, sites=100)
+    fit = mb.gls("y ~ time + age + site", rows, correlation=mb.corAR1(form="~ visit | id"))
+    quick = fit.inference("bias-reduced").df
+    monkeypatch.setattr("most_bridge.inference.sandwich.MANY_COEFFICIENTS", np.inf)
+    whole = fit.update().inference("bias-reduced").df
+    np.testing.assert_allclose(quick, whole, rtol=1e-6)
+    assert np.abs(quick / whole - 1).max() > 0
 
 
 def new_rows():

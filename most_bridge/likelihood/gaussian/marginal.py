@@ -27,6 +27,10 @@ def joined(pieces: Iterable[Array]) -> Array:
     return flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
 
 
+def _gram(pieces: list[Array]) -> Array:
+    return np.asarray(sum(flat @ flat.T for flat in (joined([piece]) for piece in pieces)))
+
+
 def by_batch(likelihood: GaussianLikelihood, values: Array) -> list[Array]:
     return [values[:, batch.cells].reshape(len(values), *batch.rows.shape) for batch in likelihood.layout.batches]
 
@@ -44,19 +48,23 @@ class Precision:
         self.factorisations = likelihood.factorisations(point)
         self.scale = 1.0 if point.log_sd is None else np.exp(-point.log_sd)
         self.columns = [data[: likelihood.random] for data in likelihood.data]
-        self.white_columns = self.whiten(joined(self.columns)) if likelihood.random else self.columns
+        self.white_columns = self._whitened(self.columns) if likelihood.random else self.columns
 
     def whiten(self, values: Array) -> list[Array]:
         """By batch, the values freed of the residuals' correlation and unequal variances."""
-        pieces = by_batch(self.likelihood, values * self.scale)
+        return self._whitened(by_batch(self.likelihood, values))
+
+    def _whitened(self, pieces: list[Array]) -> list[Array]:
+        scales = by_batch(self.likelihood, np.broadcast_to(self.scale, (1, len(self.likelihood.rows))))
+        pieces = [piece * scale for piece, scale in zip(pieces, scales)]
         return [each.whiten(piece) for each, piece in zip(self.factorisations, pieces)] or pieces
 
     def _eliminate(self, white: list[Array]) -> Elimination:
-        likelihood, flat = self.likelihood, joined(white)
+        likelihood = self.likelihood
         crosses = [product(z, transposed(np.concatenate([z, each]))) for z, each in zip(self.white_columns, white)]
         cross, factors = np.concatenate(crosses, axis=2), list(self.point.factors)
         try:
-            return Elimination(cross, flat @ flat.T, factors, likelihood.nestings, likelihood.weights)
+            return Elimination(cross, _gram(white), factors, likelihood.nestings, likelihood.weights)
         except np.linalg.LinAlgError as error:
             raise DataError(
                 "The residuals' fitted covariance is too nearly singular for this to be computed. Simplify the model."
@@ -64,11 +72,16 @@ class Precision:
 
     def gram(self, values: Array) -> Array:
         """`values V^-1 values'`."""
-        white = self.whiten(values)
+        return self._gram_of(self.whiten(values))
+
+    def information(self) -> Array:
+        """`gram` of the design, which need not be copied out of its batches."""
+        return self._gram_of(self._whitened([data[self.likelihood.random : -1] for data in self.likelihood.data]))
+
+    def _gram_of(self, white: list[Array]) -> Array:
         if self.likelihood.random:
             return self._eliminate(white).gram / self.variance
-        flat = joined(white)
-        return flat @ flat.T / self.variance
+        return _gram(white) / self.variance
 
     def effects(self, values: Array) -> tuple[Array, Array]:
         """For each block's random effects, innermost first: minus their predictions if each variable were the response,
