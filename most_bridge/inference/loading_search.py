@@ -49,7 +49,7 @@ def search_loading(loading: Loading, solve: Solve, others: Array, box: Box, scal
         else:
             first = rival = leader = solve(np.concatenate([others, [scale, scale, working]]), held, None, True)
         # Where both signs led to one peak last time, look for a second one afresh.
-        start = first.x * np.append(np.ones(len(others) + 1), [-1, 1]) if _same_peak(leader, rival) else rival.x
+        start = first.x * np.append(np.ones(len(others) + 1), [-1, 1]) if same_peak(leader, rival) else rival.x
         second = solve(_restart(start, working, scale), held, rival, True)
         rows.append(sorted([first, second], key=lambda optimum: optimum.value))
 
@@ -61,10 +61,10 @@ def search_loading(loading: Loading, solve: Solve, others: Array, box: Box, scal
     for at, (low, high) in enumerate(pairwise(row[0] for row in rows)):
         # Where the values and both slopes agree on the way down, the peak is further on.
         rise = high.value - low.value
-        if _same_peak(low, high) and rise * low.gradient[-1] > 0 and rise * high.gradient[-1] > 0:
+        if same_peak(low, high) and rise * low.gradient[-1] > 0 and rise * high.gradient[-1] > 0:
             peaks[at + int(rise > 0)] = False
     candidates = [row[0] for row, peak in zip(rows, peaks) if peak]
-    candidates += [row[1] for row in rows if not _same_peak(*row)]
+    candidates += [row[1] for row in rows if not same_peak(*row)]
     candidates += _sweep_back(rows, solve, box)
     values = np.array([row[0].value for row in rows])
     candidates = [candidate for candidate in candidates if candidate.value <= values.min() + HOPELESS]
@@ -118,7 +118,7 @@ def _sweep_back(rows: list[list[Optimum]], solve: Solve, box: Box) -> list[Optim
     least, better = min(row[0].value for row in rows), []
     for higher, lower in pairwise(reversed(rows)):
         leader, working = higher[0], lower[0].x[-1]
-        if leader.value < min(least + HOPELESS, lower[0].value - 0.1) and not _same_peak(leader, lower[0]):
+        if leader.value < min(least + HOPELESS, lower[0].value - 0.1) and not same_peak(leader, lower[0]):
             found = solve(np.append(leader.x[:-1], working), box.holding(-1, working), leader, True)
             if found.value < lower[0].value - 0.05:
                 lower[0] = found
@@ -134,6 +134,6 @@ def _restart(x: Array, working: float, scale: float) -> Array:
     return start
 
 
-def _same_peak(first: Optimum, second: Optimum) -> bool:
+def same_peak(first: Optimum, second: Optimum) -> bool:
     a, b = first.x[-3:-1], second.x[-3:-1]
     return bool(min(np.abs(a - b).max(), np.abs(a + b).max()) < 0.15 * np.abs(a).max() + NEGLIGIBLE_SCALE)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from most_bridge.arrays import Array
 from most_bridge.errors import SpecError
+from most_bridge.inference.loading_search import same_peak
 from most_bridge.inference.optimise import Optimum, minimise
 
 EVEN_POINTS = 10
@@ -44,4 +45,6 @@ def _ordinal_optima(fit: Any, working: float, scan: Array) -> list[Optimum]:
     sides = {scan[scan <= working].max(), scan[scan >= working].min()}
     solver, box = fit._solver(), fit._box.holding(-1, working)
     peaks = [min((peak for peak in fit._peaks if peak.x[-1] == side), key=lambda peak: peak.value) for side in sides]
+    if same_peak(peaks[0], peaks[-1]):
+        peaks = [min(peaks, key=lambda peak: abs(peak.x[-1] - working))]
     return [solver.solve(np.append(peak.x[:-1], working), box).optimum for peak in peaks]

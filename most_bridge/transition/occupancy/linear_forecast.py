@@ -9,7 +9,7 @@ import numpy as np
 from most_bridge.arrays import Array, Indices
 from most_bridge.structures.loading import TiedLoading
 from most_bridge.transition.simulation.law import LinearLaw
-from most_bridge.transition.simulation.process import AffineTerms, LinearProcess
+from most_bridge.transition.simulation.process import LinearProcess
 from most_bridge.transition.simulation.visits import Visits
 
 PATHS = 40_000
@@ -109,7 +109,7 @@ def sampled(
     spreads = np.tile(np.random.default_rng(1).standard_normal(len(who) // 2), 2)
 
     def summary(law: LinearLaw) -> Array:
-        process = LinearProcess(law, copies, AffineTerms(law, visits).take(who, copies) if law.is_affine else None)
+        process = LinearProcess(law, visits).take(who, copies)
         sd = law.sigma * np.exp((law.sigma_v or 0.0) * spreads)
         means = process.follow(draws[0], noise := sd * draws[1:]).T - noise
         return _summary((means, np.broadcast_to(sd, means.shape), weight[who] / (2 * pairs)), steps, q).ravel()

@@ -183,6 +183,14 @@ class LinearProcess(Process):
         super().__init__(law, visits, terms)
         self.law = law
 
+    def take(self, subjects: Indices, visits: Visits) -> "LinearProcess":
+        """For copies of these subjects, who have these visits."""
+        terms = self.lag_terms.take(subjects, visits) if isinstance(self.lag_terms, AffineTerms) else None
+        taken = LinearProcess(self.law, visits, terms)
+        if self.law.window is not None:
+            taken._fades = self._fades[0].take(subjects, axis=1), self._fades[1].take(subjects, axis=1)
+        return taken
+
     def follow(self, effect: Array, noise: Array) -> Array:
         terms = self.lag_terms
         if not isinstance(terms, AffineTerms) or self.law.window is not None or terms.subjects > MOST_SOLVED_SERIES:
