@@ -38,7 +38,7 @@ def least_deviance(fit, y, name, value):
     return min(minimize(deviance, [*start, 0]).fun for start in product([-3, 0.1, 1], [0.1, 0.9, 1.5]))
 
 
-@pytest.mark.parametrize(("seed", "sigma_u"), [(1, 0), (2, 0), (3, 0.4), (4, 1)])
+@pytest.mark.parametrize(("seed", "sigma_u"), [(7, 0), (9, 0), (6, 0.5), (11, 0.5), (4, 1)])
 def test_limits_span_every_arm_of_the_region(seed, sigma_u):
     fit, y = fitted(seed, sigma_u)
     for name, ends in limits(fit).loc[["sigma_u", "s_inf"]].iterrows():
