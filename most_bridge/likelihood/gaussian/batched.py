@@ -96,6 +96,8 @@ def inverse_cholesky(matrices: Array) -> Array:
         inverse = _by_bordering(matrices)
     elif size < 8 and count > 3:
         inverse = np.linalg.inv(np.linalg.cholesky(matrices.transpose(2, 0, 1))).transpose(1, 2, 0)
+    elif count == 1:
+        return inverse_root(matrices[:, :, 0])[:, :, None]
     else:
         inverse = np.array([inverse_root(each) for each in matrices.transpose(2, 0, 1)]).transpose(1, 2, 0)
     if not np.isfinite(inverse[-1, -1].sum()):

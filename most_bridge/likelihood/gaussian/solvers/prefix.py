@@ -6,9 +6,11 @@ The Cholesky factor of a leading block of a matrix is the leading block of its f
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.linalg.blas import dsyrk
+from scipy.linalg.lapack import dlauum
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.likelihood.gaussian.batched import inverse_cholesky
+from most_bridge.likelihood.gaussian.batched import Triangle, inverse_cholesky
 from most_bridge.likelihood.gaussian.layout import Batch
 from most_bridge.likelihood.gaussian.solvers.basic import DenseSolver, Factorisation
 from most_bridge.likelihood.gaussian.solvers.guard import might_need_repair
@@ -26,18 +28,15 @@ class PrefixSolver:
 
     def __init__(self, correlation: BoundCorrelation, batch: Batch, coordinates: Array) -> None:
         self.correlation, self.batch, self.coordinates = correlation, batch, coordinates
-        self.later, self.earlier = np.nonzero(np.tri(len(coordinates), k=-1, dtype=bool))
-        self.pairs = correlation.pairs(coordinates[self.earlier, 0], coordinates[self.later, 0])
+        self.triangle, longest = Triangle(len(coordinates)), coordinates[:, :1]
+        self.pairs = correlation.pairs(self.triangle.earlier(longest), self.triangle.later(longest))
         # How many series reach each visit.
         self.counts = (
             np.full(len(coordinates), batch.weights.sum()) if batch.live is None else batch.live @ batch.weights
         )
 
     def factor(self, values: Any, repair: bool) -> Factorisation:
-        matrix = np.ones((len(self.counts), len(self.counts), 1))
-        matrix[self.later, self.earlier, 0] = matrix[self.earlier, self.later, 0] = self.correlation.evaluate(
-            values, self.pairs
-        )
+        matrix = self.triangle.correlations(self.correlation.evaluate(values, self.pairs))
         try:
             inverse = inverse_cholesky(matrix)
             if not (self.correlation.guarded and might_need_repair(inverse)):
@@ -57,17 +56,26 @@ class _PrefixFactorisation:
         self.log_determinant = float(-2 * np.log(inverse.diagonal()) @ solver.counts)
 
     def whiten(self, data: Array) -> Array:
-        white, live = self.inverse @ data, self.solver.batch.live
+        white, live = _times(self.inverse, data), self.solver.batch.live
         return white if live is None else np.multiply(white, live, out=white)
 
     def colour(self, noise: Array) -> Array:
         return np.linalg.inv(self.inverse) @ noise
 
     def solve(self, data: Array) -> Array:
-        return self.inverse.T @ self.whiten(data)
+        return _times(self.inverse.T, self.whiten(data))
 
     def pullback(self, data: Array) -> Array:
         solver, solved = self.solver, self.solve(data)
         flat = solved.transpose(1, 0, 2).reshape(len(self.inverse), -1)
-        adjoint = (self.inverse.T * solver.counts) @ self.inverse - flat @ flat.T
-        return 2 * solver.correlation.pullback(self.values, solver.pairs, adjoint[solver.later, solver.earlier])
+        # Both routines fill just the triangle that is read.
+        precision = dlauum(self.inverse.T * np.sqrt(solver.counts), overwrite_c=True)[0]
+        adjoint = dsyrk(-1.0, flat.T, 1.0, precision, trans=1, overwrite_c=True).T
+        return 2 * solver.correlation.pullback(self.values, solver.pairs, solver.triangle.below(adjoint))
+
+
+def _times(matrix: Array, data: Array) -> Array:
+    """`matrix @ data`. With few series, one product for each variable would be too thin to be quick."""
+    if data.shape[2] >= len(data):
+        return matrix @ data
+    return (data.mT.reshape(-1, len(matrix)) @ matrix.T).reshape(data.mT.shape).mT
