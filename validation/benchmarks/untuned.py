@@ -123,7 +123,7 @@ WORKLOADS = [
     against_r(unstructured, "3,000 subjects x 3", 3000, 3),
     against_r(linear_most, "3,000 subjects x 3", 3000, 3),
     against_r(car1, "5 subjects x 200", 5, 200),
-    against_r(floor, "5 subjects x 100", 5, 100),
+    against_r(floor, "5 subjects x 100", 5, 100, "Each evaluation inverts five matrices of 100 x 100."),
     against_r(floor_on_visits, "5 subjects x 200", 5, 200),
     against_r(slope, "5 subjects x 100", 5, 100, SMALL),
     against_r(slope, "5 subjects x 2,000", 5, 2000),

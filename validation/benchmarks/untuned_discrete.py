@@ -53,7 +53,7 @@ def mixed(shape, subjects, visits, note="", **design):
     return Workload(f"orm, random intercept, {shape}", table, in_python(ours), {"clmm, 11 nodes": peer}, 300, note=note)
 
 
-def loaded(shape, subjects, visits, **design):
+def loaded(shape, subjects, visits, note="", **design):
     """`flat`, then `decay`, which clmm cannot fit: it is held to the flat fit's time, and must not end below it."""
     table = partial(transitions, subjects, visits, **design)
     clmm = cache(lambda: in_r(CLMM.format(f"yprev + {TERMS}"), setup="library(ordinal)")(table()))
@@ -64,7 +64,9 @@ def loaded(shape, subjects, visits, **design):
         return seconds, min(loglik, markov(table, "flat"))
 
     return [
-        Workload(f"ordinal MOST, flat, {shape}", table, in_python(partial(markov, loading="flat")), peers, 300),
+        Workload(
+            f"ordinal MOST, flat, {shape}", table, in_python(partial(markov, loading="flat")), peers, 300, note=note
+        ),
         Workload(f"ordinal MOST, decay, {shape}", table, decay, peers, 100, note="R's time is that of the flat model."),
     ]
 
@@ -88,7 +90,7 @@ WORKLOADS = [
     mixed("heavy dropout", 200, 15, **DROPOUT),
     mixed("20 covariates", 100, 6, covariates=20),
     *loaded("500 subjects x 3", 500, 3),
-    *loaded("6 subjects x 200", 6, 200),
+    *loaded("6 subjects x 200", 6, 200, "With 5 subjects the ratio is lower, but clmm stops short of the maximum."),
     *loaded("heavy dropout", 200, 15, **DROPOUT),
     serial("Poisson", "2,000 subjects x 4", 2000, 4),
     serial("Poisson", "50 covariates", 200, 6, covariates=50),
