@@ -8,7 +8,7 @@ from pathlib import Path
 
 from most_bridge.bridge import call
 from most_bridge.files import write_atomically
-from most_bridge.report.style import COLOURS, MUTED, panels
+from most_bridge.report.style import COLOURS, panels
 from validation.benchmarks.measure import MOST_GROWTH, ROOT, Growth, Memory, Speed, Start, duration, times
 
 DOCS = ROOT / "docs"
@@ -24,12 +24,12 @@ warm-up; a call of several seconds is timed once. R is timed inside R, without t
 usually log-likelihoods, are checked to be equal. nlme has no `corFloorExp` or transition model, so there its time is
 that of nlme running the R code in `r_reference/`.
 
-Each model's required ratio was set for its main workload, of about 10,000 rows, and is asked of it on every other
+Each model's required ratio was set for its main workload, typically of 10,000 rows, and is asked of it on every other
 table too. The command exits with 1 while any is missed.
 
 {machine}
 
-![Each workload's speed as a multiple of the fastest peer's](images/benchmarks.png)
+![Each main workload's speed as a multiple of the fastest peer's](images/benchmarks.png)
 """
 
 
@@ -39,7 +39,7 @@ def write_page(speeds: list[Speed], memories: list[Memory], growths: list[Growth
     short = [speed for speed in speeds if speed.ratio >= 1 and not speed.ok]
     rest = [speed for speed in speeds if speed.ok and not speed.workload.goal]
     lines = [METHOD.format(machine=_machine()), *_speeds("The main workloads", main)]
-    lines += _speeds("Where we lose, or pass an allowance", lost)
+    lines += _speeds("Where we lose, or overrun an allowance", lost)
     lines += _speeds("Where we win by less than is required", short)
     lines += _speeds("Other tables and calls", rest)
     lines += ["## Other programs", "", "| workload | program | ratio |", "| --- | --- | --: |"]
@@ -118,9 +118,8 @@ def _chart(speeds: list[Speed]) -> bytes:
     places, ratios = range(len(speeds)), [speed.ratio for speed in speeds]
     axes.bar_label(axes.barh(places, ratios, color=COLOURS[0], height=0.7), map(times, ratios), padding=8, fontsize=8)
     axes.plot([speed.workload.must for speed in speeds], places, "|", color=COLOURS[4], mew=2, ms=11, label="required")
-    axes.axvline(1, color=MUTED)
     axes.set_yticks(places, [speed.workload.name for speed in speeds], fontsize=8)
-    axes.set(xscale="log", xlim=(min(ratios) / 2, 3 * max(ratios)), ylim=(len(speeds) - 0.4, -0.6))
+    axes.set(xscale="log", xlim=(min(1, *ratios), 3 * max(ratios)), ylim=(len(speeds) - 0.4, -0.6))
     axes.set_xlabel("times as fast as the fastest peer")
     axes.legend(loc="lower right")
     image = io.BytesIO()
