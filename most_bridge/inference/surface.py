@@ -99,6 +99,11 @@ class Surface:
         root, _ = self._axes
         return root @ root.T
 
+    @property
+    def flat(self) -> Array:
+        """The directions along which the likelihood does not change, as unit columns."""
+        return self._axes[1]
+
     def linked(self, x: Array) -> Array:
         """The reported parameters on their link scales: what each `Link` does, for all at once."""
         lower, upper = self._ends

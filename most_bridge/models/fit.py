@@ -85,6 +85,10 @@ class Fit:
         return []
 
     @property
+    def _despite_unidentified(self) -> str:
+        return "The other results stand."
+
+    @property
     def _facts(self) -> dict[str, str]:
         """Further lines for the head of the summary, such as the number of subjects."""
         return {}
@@ -221,7 +225,7 @@ class Fit:
             notes.append(f"On the boundary of the parameter space, with no Wald interval: {names}.")
         if self.unidentified:
             names = ", ".join(name for _, name in self.unidentified)
-            notes.append(f"Not identified: other values of {names} fit equally well. The other results stand.")
+            notes.append(f"Not identified: other values of {names} fit equally well. {self._despite_unidentified}")
         return notes
 
     def intervals(self, level: float = 0.95, method: str = "wald", components: Any = None) -> pd.DataFrame:

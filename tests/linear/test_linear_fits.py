@@ -261,3 +261,11 @@ def test_too_few_subjects_for_free_correlations_is_named():
 def test_a_forgotten_bar_is_noted(structure):
     fit = mb.gls("distance ~ age", mb.datasets.load("Orthodont"), **structure)
     assert any("Write ~ 1 | Sex" in note for note in fit.notes)
+
+
+def test_standard_errors_that_follow_an_unidentified_variance_are_named():
+    table = mb.datasets.load("Orthodont")
+    both = mb.lme("distance ~ age + Sex", table, random="~ 1 | Sex/Subject")
+    assert any("standard errors of '(Intercept)', 'SexFemale' change" in note for note in both.notes)
+    twice = mb.lme("distance ~ age + Sex", table, random="~ 1 | Subject", correlation=mb.corCompSymm())
+    assert any(note.endswith("fit equally well. The other results stand.") for note in twice.notes)

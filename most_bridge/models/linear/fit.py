@@ -1,5 +1,6 @@
 """The result of `gls` and `lme`."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +9,11 @@ import pandas as pd
 
 from most_bridge.errors import ConvergenceError, SpecError, require_choice, require_flags, require_share
 from most_bridge.formula import Formula, Frame
+from most_bridge.formula.factor import list_levels
 from most_bridge.inference.optimise import Box
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
+from most_bridge.likelihood.gaussian.engine import Evaluation
 from most_bridge.models.fit import Key, Parameters
 from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma
 from most_bridge.models.linear.checks import ResidualChecks
@@ -21,6 +24,8 @@ from most_bridge.structures.parameters import LOG
 
 if TYPE_CHECKING:
     from most_bridge.models.linear.call import LinearSpec
+
+MOST_FLAT_DIRECTIONS = 10
 
 
 class LinearFit(CoefficientTests, Covariances, ResidualChecks):
@@ -98,6 +103,24 @@ class LinearFit(CoefficientTests, Covariances, ResidualChecks):
         unseen = np.zeros(len(found.se), dtype=bool)
         unseen[[component == "correlation" for component, _ in self._others.keys]] = correlation.inestimable
         return Uncertainty(found.se, found.boundary & ~unseen, found.unidentified | unseen)
+
+    @property
+    def _despite_unidentified(self) -> str:
+        """A random effect whose groups are fixed effects too leaves the likelihood alone, but not their variances."""
+        transform = self.problem.regression.transform
+
+        def variances(found: Evaluation) -> np.ndarray:
+            return ((found.root @ transform.T) ** 2).sum(axis=0) * found.variance
+
+        here, moves = variances(self.evaluation), np.zeros(len(transform), dtype=bool)
+        for direction in self.surface.flat.T[:MOST_FLAT_DIRECTIONS]:
+            with suppress(np.linalg.LinAlgError):
+                there = variances(self.objective.evaluate(self.surface.box.clip(self.x + 1e-4 * direction)))
+                moves |= np.abs(there / here - 1) > 1e-6
+        if not moves.any():
+            return super()._despite_unidentified
+        names = list_levels([name for name, moved in zip(self.design.names, moves) if moved], 4)
+        return f"The standard errors of {names} change with them, so they mean nothing. The other results stand."
 
     def _exact_limits(self, level: float) -> dict[Key, tuple[float, float]]:
         """With nothing else to estimate, sigma's interval is the exact one, as in nlme."""
