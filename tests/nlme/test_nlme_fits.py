@@ -72,7 +72,7 @@ def test_a_given_start_is_honoured_and_other_peaks_are_noted():
     assert near.llf == pytest.approx(-533.93, abs=0.005) and near.cor_params["range"] == pytest.approx(27.5, abs=0.05)
     assert noted(near, "other peaks, at -533.41") and noted(near, "value given") and not noted(near, "run away")
     assert default.llf == pytest.approx(-533.42, abs=0.005)
-    assert noted(default, "run away") and noted(default, "other peaks") and noted(default, "-533.93")
+    assert noted(default, "run away") and noted(default, "other peaks, at -533.742, -533.932")
     assert {name for _, name in default.unidentified} == {"range", "nugget", "sigma"}
 
 
