@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import rosen, rosen_der
 
+from most_bridge.inference.lanes import minimise_lanes
 from most_bridge.inference.optimise import Box, minimise
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface
@@ -45,3 +46,18 @@ def test_a_flat_direction_leaves_the_other_errors():
     np.testing.assert_allclose(surface.uncertainty.se[2:], [0.25, 0.5])
     assert profile_limits(surface, 3, 2.0) == pytest.approx((-1, 1), abs=1e-4)
     assert profile_limits(surface, 0, 2.0) == (-np.inf, np.inf)
+
+
+def test_lanes_reach_their_own_minima_and_bounds_and_an_infeasible_one_says_so():
+    centres = np.array([[0.5, -1.0], [4.0, 0.2], [-2.0, 1.0], [np.nan, 0.0]])
+
+    def valleys(x, lanes):
+        apart = x - centres[lanes]
+        # Far from its centre each curvature is negative.
+        curvature = (1 - apart**2) / (1 + apart**2) ** 2
+        return np.log1p(apart**2).sum(axis=1) / 2, apart / (1 + apart**2), curvature[:, None] * np.eye(2)
+
+    box = Box(np.array([-np.inf, -np.inf]), np.array([3.0, np.inf]))
+    found = minimise_lanes(valleys, np.zeros((4, 2)), 1e-12, box)
+    assert found.converged.tolist() == [True, True, True, False]
+    assert found.x[:3] == pytest.approx(box.clip(centres[:3]), abs=1e-5)
