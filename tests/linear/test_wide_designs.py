@@ -90,8 +90,9 @@ def test_a_rehearsal_saves_evaluations_and_ends_at_the_same_fit(model, monkeypat
 
 @pytest.mark.parametrize("weights", [None, mb.varExp(form="~ time")])
 @pytest.mark.parametrize(("subjects", "visits", "columns"), [(40, 6, 70), (6, 60, 2), (6, 40, 70)])
-def test_wide_or_long_dense_series_against_the_plain_likelihood(subjects, visits, columns, weights):
-    table = untidy(subjects, visits, covariates=columns, dropout=0.01)
+@pytest.mark.parametrize("clock", ["time", "visit"])
+def test_wide_or_long_dense_series_against_the_plain_likelihood(clock, subjects, visits, columns, weights):
+    table = untidy(subjects, visits, covariates=columns, dropout=0.01).assign(time=lambda table: table[clock] * 1.0)
     fit = mb.gls(f"y ~ {covariates(columns)}", table, correlation=mb.corFloorExp(form=FORM), weights=weights)
     values, rule = STRUCTURES["corFloorExp"]
     point = moved(fit, sigma=1.8, expon=0.01, **values | {"b": 0.0})

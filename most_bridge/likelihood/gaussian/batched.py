@@ -4,8 +4,8 @@ The batch is the *last* axis, so that NumPy's inner loop runs over the batch and
 """
 
 import numpy as np
-from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.linalg.blas import dsyrk, dtrmm
+from scipy.linalg.lapack import dlauum, dpotrf, dtrtri
 
 from most_bridge.arrays import Array
 
@@ -120,6 +120,11 @@ def root_product(roots: Array) -> Array:
         return product(transposed(roots), roots)
     stack = roots.transpose(2, 0, 1)
     return (stack.mT @ stack).transpose(1, 2, 0)
+
+
+def precision_less_outer(root: Array, lines: Array) -> Array:
+    """The lower triangle of `L' L - lines lines'`, for one lower triangle `L`, which it overwrites."""
+    return dsyrk(-1.0, lines.T, 1.0, dlauum(root.T, overwrite_c=True)[0], trans=1, overwrite_c=True).T
 
 
 def mixture(mix: Array, lines: Array) -> Array:

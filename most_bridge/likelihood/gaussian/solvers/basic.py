@@ -7,9 +7,11 @@ import numpy as np
 
 from most_bridge.arrays import Array
 from most_bridge.likelihood.gaussian.batched import (
+    WIDE_TRIANGLE,
     Triangle,
     inverse_cholesky,
     log_determinants,
+    precision_less_outer,
     product,
     root_product,
     transposed,
@@ -191,6 +193,23 @@ class _DenseFactorisation:
         return product(data, self.solver.for_blocks(self.precision))
 
     def pullback(self, data: Array) -> Array:
+        solver = self.solver
+        if solver.length >= WIDE_TRIANGLE and solver.pattern is None and self.repair is None:
+            adjoint = np.array([self._by_pair(index, data[:, :, index].T) for index in range(data.shape[2])])
+        else:
+            by_entry = self._by_entry(data)
+            adjoint = solver.triangle.below(by_entry if self.repair is None else self.repair.pullback(by_entry))
+        if solver.live is not None:
+            adjoint *= solver.live
+        return 2 * solver.correlation.pullback(self.values, solver.pairs, adjoint)
+
+    def _by_pair(self, block: int, lines: Array) -> Array:
+        """A long series is worth calls of its own, which fill just the triangle that is read."""
+        root = self.inverse[:, :, block]
+        lower = precision_less_outer(root * np.sqrt(self.solver.weights[block]), root.T @ (root @ lines))
+        return self.solver.triangle.below(lower)[0]
+
+    def _by_entry(self, data: Array) -> Array:
         solver, precision = self.solver, self.precision
         # With many variables, it is cheaper to solve with their cross-products than with each of them.
         wide = len(data) > 2 * solver.length
@@ -204,7 +223,4 @@ class _DenseFactorisation:
                 outer = np.add.reduceat(outer.take(solver.by_pattern, axis=2), solver.pattern_starts, axis=2)
         by_entry = precision * solver.weights
         by_entry -= product(precision, product(outer, precision)) if wide else outer
-        adjoint = solver.triangle.below(by_entry if self.repair is None else self.repair.pullback(by_entry))
-        if solver.live is not None:
-            adjoint *= solver.live
-        return 2 * solver.correlation.pullback(self.values, solver.pairs, adjoint)
+        return by_entry

@@ -6,11 +6,9 @@ The Cholesky factor of a leading block of a matrix is the leading block of its f
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.linalg.blas import dsyrk
-from scipy.linalg.lapack import dlauum
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.likelihood.gaussian.batched import Triangle, inverse_cholesky
+from most_bridge.likelihood.gaussian.batched import Triangle, inverse_cholesky, precision_less_outer, transposed
 from most_bridge.likelihood.gaussian.layout import Batch
 from most_bridge.likelihood.gaussian.solvers.basic import DenseSolver, Factorisation
 from most_bridge.likelihood.gaussian.solvers.guard import might_need_repair
@@ -66,16 +64,18 @@ class _PrefixFactorisation:
         return _times(self.inverse.T, self.whiten(data))
 
     def pullback(self, data: Array) -> Array:
-        solver, solved = self.solver, self.solve(data)
-        flat = solved.transpose(1, 0, 2).reshape(len(self.inverse), -1)
-        # Both routines fill just the triangle that is read.
-        precision = dlauum(self.inverse.T * np.sqrt(solver.counts), overwrite_c=True)[0]
-        adjoint = dsyrk(-1.0, flat.T, 1.0, precision, trans=1, overwrite_c=True).T
+        solver, inverse = self.solver, self.inverse
+        white = self.whiten(data)
+        if data.shape[2] >= len(inverse):  # it is cheaper to solve with the cross-products than with each series
+            adjoint = inverse.T @ (np.diag(solver.counts) - (white @ white.mT).sum(axis=0)) @ inverse
+        else:
+            solved = inverse.T @ transposed(white).reshape(len(inverse), -1)
+            adjoint = precision_less_outer(inverse * np.sqrt(solver.counts)[:, None], solved)
         return 2 * solver.correlation.pullback(self.values, solver.pairs, solver.triangle.below(adjoint))
 
 
 def _times(matrix: Array, data: Array) -> Array:
     """`matrix @ data`. With few series, one product for each variable would be too thin to be quick."""
-    if data.shape[2] >= len(data):
+    if data.shape[2] >= min(len(data), 16):
         return matrix @ data
     return (data.mT.reshape(-1, len(matrix)) @ matrix.T).reshape(data.mT.shape).mT
