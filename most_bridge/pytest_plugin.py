@@ -3,9 +3,13 @@
 pytest loads this module in every run, so it imports the rest of the library only when the fixture is used.
 """
 
+import contextlib
 import hashlib
+import json
 import os
 import re
+import tempfile
+import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +20,28 @@ if TYPE_CHECKING:
 
 LONGEST_NAME = 120
 MOST_DIFFERENCES = 10
-_RECORDED = pytest.StashKey[dict[str, tuple[str, Any]]]()
+_CLAIMS = pytest.StashKey[str]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("most-bridge", "checking fits against R")
     group.addoption("--r-record", action="store_true", help="Run R and write the goldens of r_golden from its results.")
     group.addoption("--r-live", action="store_true", help="Check each fit against R itself, as well as its golden.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """A recording has a temporary folder, shared by xdist's workers, that says which fit took each golden."""
+    if shared := getattr(config, "workerinput", {}).get("most_bridge_claims"):
+        config.stash[_CLAIMS] = shared
+    elif config.getoption("r_record", False):
+        folder = tempfile.TemporaryDirectory(prefix="most-bridge-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        config.stash[_CLAIMS] = folder.name
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["most_bridge_claims"] = node.config.stash.get(_CLAIMS, None)
 
 
 class RGolden:
@@ -77,10 +96,17 @@ class RGolden:
 
     def _claim(self, fit: Any, golden: Path) -> None:
         """Refuse to record over what this run recorded for another fit. Some disks ignore the case of a name."""
+        from most_bridge.files import write_atomically
         from most_bridge.harness.goldens import GoldenError, identity_of
 
-        claims, wanted = self._request.config.stash.setdefault(_RECORDED, {}), identity_of(fit)
-        test, recorded = claims.setdefault(os.path.realpath(golden).casefold(), (self._request.node.nodeid, wanted))
+        claims, wanted = Path(self._request.config.stash[_CLAIMS]), list(identity_of(fit))
+        claim = claims / hashlib.sha256(os.fsencode(os.path.realpath(golden).casefold())).hexdigest()
+        offer = claims / uuid.uuid4().hex
+        write_atomically(offer / "by", json.dumps([self._request.node.nodeid, *wanted]))
+        # A folder cannot be renamed over one that holds a file, so of several workers exactly one succeeds.
+        with contextlib.suppress(OSError):
+            offer.rename(claim)
+        test, *recorded = json.loads((claim / "by").read_bytes())
         if recorded != wanted:
             raise GoldenError(f"{test} has recorded {golden} for another model or other data. Give each its own name.")
 

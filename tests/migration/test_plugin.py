@@ -130,6 +130,19 @@ def test_recording_with_xdist(suite):
     suite.runpytest().assert_outcomes(passed=4)
 
 
+@pytest.mark.needs_r
+def test_two_workers_cannot_record_different_fits_in_one_golden(suite):
+    # With --dist each, both workers run the test.
+    suite.makepyfile(
+        test_trial=TESTS.replace("(r_golden)", "(r_golden, worker_id)").replace(
+            "check(growth())", "check(growth().update('. ~ age' + ' + Sex' * (worker_id == 'gw0')))"
+        )
+    )
+    result = suite.runpytest_subprocess("-n", "2", "--dist", "each", "--r-record")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*test_growth has recorded *for another model*"])
+
+
 @pytest.mark.parametrize(
     "damage",
     [
