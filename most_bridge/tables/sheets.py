@@ -14,12 +14,13 @@ import pandas as pd
 
 from most_bridge.errors import DataError, refuse_past
 from most_bridge.formula.factor import list_levels
-from most_bridge.formula.text_checks import MISSING_MARKS, is_number
+from most_bridge.formula.text_checks import MISSING_MARKS, is_number, looks_like_date
 from most_bridge.tables.cells import as_texts, typed_cells, typed_texts
 
 MAX_CELLS = 200_000_000
 
 _SAMPLE = 60  # rows that decide the delimiter and the header
+_MOST_UNIT_ROWS = 3
 _is_total = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE).fullmatch
 
 
@@ -130,8 +131,33 @@ def _refuse_totals(columns: list[Any], path: Path) -> None:
             raise DataError(f"The last row of {path}, {word!r}, holds the sums of the rows above. Delete it.")
 
 
+def _refuse_units(columns: list[Any], path: Path) -> None:
+    """Rows of units or labels under the header would pass for visits. They hold no number, nor a word seen below."""
+
+    def is_word(cell: Any) -> bool:
+        return pd.isna(cell) or (isinstance(cell, str) and not (is_number(cell) or looks_like_date(cell)))
+
+    rows = zip(*(column[: _MOST_UNIT_ROWS + 1] for column in columns))
+    count = sum(1 for _ in itertools.takewhile(lambda row: all(map(is_word, row)), rows))
+    if not 0 < count <= _MOST_UNIT_ROWS:
+        return
+    units = []
+    for column in columns:
+        if words := [cell for cell in column[:count] if isinstance(cell, str)]:
+            below = column[count:][pd.notna(column[count:])]
+            if set(words) & set(below):
+                return
+            units += words * (len(below) > 0 and typed_texts([below])[0].dtype.kind in "ifM")
+    if units:
+        raise DataError(
+            f"{path} has a row of units or labels under its header, with {list_levels(units, 3)} above numbers. "
+            "Delete that row. If it is a row of data, empty those cells."
+        )
+
+
 def _table(header: np.ndarray, columns: list[Any], path: Path) -> pd.DataFrame:
     """Without the empty rows, and the empty columns that have no name."""
+    _refuse_units(columns, path)
     _refuse_totals(columns, path)
     names, empty = [cell.strip() for cell in as_texts(header)], [pd.isna(column) for column in columns]
     kept, rows = [at for at, name in enumerate(names) if name or not empty[at].all()], ~np.all(empty, axis=0)

@@ -1,4 +1,5 @@
 import datetime
+import re
 from pathlib import Path
 
 import numpy as np
@@ -242,3 +243,21 @@ def test_empty_rows_leave_whole_numbers_whole_and_a_row_of_sums_is_refused(tmp_p
     assert len(read(["Total", 7, 1.0])) == 4
     with pytest.raises(DataError, match="'Total', holds the sums"):
         read(["Total", None, 3.75])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_row_of_units_is_refused_and_a_first_row_with_a_stray_cell_is_not(tmp_path, suffix):
+    def read(*first):
+        rows = pd.DataFrame([*first, ["a", "drug", 0, 1.5], ["a", "drug", 7, None], ["b", "none", 0, 2]], dtype=object)
+        write = rows.to_csv if suffix == "csv" else rows.to_excel
+        write(path := tmp_path / f"table.{suffix}", header=["id", "arm", "time", "y"], index=False)
+        return read_table(path)
+
+    labels = ["Subject", "Treatment", "Day of study", "Glucose"]
+    for rows in ([[None, None, "(days)", "mmol/L"]], [["-", "-", None, "%"]], [labels, [None, None, "d", "10^9/L"]]):
+        with pytest.raises(
+            DataError, match=re.escape(f"row of units or labels under its header, with '{rows[0][2] or '%'}'")
+        ):
+            read(*rows)
+    for row in (["c", "other", 0, "n.d."], ["c", "drug", None, "n.d."], ["c", "other", None, None]):
+        assert len(read(row)) == 4
