@@ -22,8 +22,6 @@ def validate(fit: Any, *, timeout: float | None = None) -> Check:
     seconds, 600 by default.
     """
     check = judge(fit, ask_r(fit, timeout=timeout))
-    if not check.ok and fit.converged:
-        _require_ordinary_time_unit(fit)
     return dataclasses.replace(check, seconds=time_fit(fit) if fit.converged else None)
 
 
@@ -32,8 +30,8 @@ def _require_ordinary_time_unit(fit: Any) -> None:
     for key, value in fit.estimates.items():
         if key not in (("loading", "rho"), ("correlation", "Phi")) or key in fit.held:
             continue
-        is_lost = value == 0 and abs(fit.loglik_at(fit.estimates) - fit.llf) > 1e-6
-        if is_lost or (1 - 1e-9 < value < 1 and key not in fit.boundary):
+        is_lost = not 1e-300 < value < 1 - 1e-7 and abs(fit.loglik_at(fit.estimates) - fit.llf) > 1e-7
+        if is_lost or (key not in fit.boundary and (0 < value < 1e-300 or 1 - 1e-7 < value < 1)):
             raise DataError(
                 f"R cannot check this fit: {key[1]} is a decay per unit of time, and in these units it rounds to "
                 f"{value:.0f}. Rescale the times so that visits are about 1 apart, and fit again."
@@ -61,7 +59,10 @@ def judge(fit: Any, reference: Reference) -> Check:
         return float(fit.loglik_at(pd.Series([values[key] for key in index], index=index)))
 
     tolerances = family.tolerances(fit) if hasattr(family, "tolerances") else None
-    return dataclasses.replace(compare(record_of(fit), reference, loglik_at, tolerances), model=model_text(fit))
+    check = compare(record_of(fit), reference, loglik_at, tolerances)
+    if not check.ok and fit.converged and check.layer not in ("rows", "design matrix"):
+        _require_ordinary_time_unit(fit)
+    return dataclasses.replace(check, model=model_text(fit))
 
 
 def model_text(fit: Any) -> str:

@@ -40,7 +40,7 @@ most_lme <- function(formula, data, subject, loading = "decay", start = NULL, la
     fit$beta <- setNames(replace(beta, !outer, if (inherits(fit, "gls")) coef(fit) else fixef(fit)), colnames(design$x))
     fit
   }
-  best <- c(if (is.null(start)) rule$start else start, lm.fit(design$x, design$y)$coefficients[outer])
+  best <- c(if (is.null(start)) rule$start else rule$started(start, 2), lm.fit(design$x, design$y)$coefficients[outer])
   if (length(best)) {
     free <- rep(Inf, sum(outer))
     best <- nlminb(best, function(parameters) -suppressWarnings(fit_at(parameters))$logLik,
@@ -93,7 +93,8 @@ most_design <- function(formula, data, loading, lag, elapsed) {
 
 # A loading in coordinates whose scales are signed, so that a standard deviation of 0 is an ordinary point:
 # their box, `weights(coordinates, phi)`, `report(coordinates)` and its inverse `coordinates(values)`, and
-# `scaled(sigma_u, shape)`, the coordinates for a shape like `start`.
+# `scaled(sigma_u, shape)`, the coordinates for a shape like `start`. `started(x, at)` takes in a user's starting values,
+# which have rho at that place.
 loading_rule <- function(kind, elapsed, known = NULL) {
   signed <- function(x) if (x[1] < 0 || (x[1] == 0 && x[length(x)] < 0)) -x else x
   two_scales <- function(x) {
@@ -111,12 +112,22 @@ loading_rule <- function(kind, elapsed, known = NULL) {
       start = 0.5, weights = function(x, phi) decay_weights(elapsed, x[1], x[2], 0), report = two_scales,
       coordinates = function(values) values[c("s1", "s_inf")]
     ),
-    decay = list(
-      start = c(0.5, 0.5^(4 / max(elapsed))), lower = c(-Inf, -Inf, 0), upper = c(Inf, Inf, largest_rho(elapsed)),
-      weights = function(x, phi) decay_weights(elapsed, x[1], x[2], x[3]), report = two_scales,
-      coordinates = function(values) pmin(values[c("s1", "s_inf", "rho")], c(Inf, Inf, largest_rho(elapsed))),
-      scaled = function(scale, shape) c(scale, scale * shape[1], shape[2])
-    ),
+    decay = {
+      # With visits close together in the unit of time, rho is tiny and the likelihood is nothing like a parabola in it.
+      # The coordinate is then the decay over a typical gap.
+      gaps <- diff(elapsed)
+      unit <- min(1, median(gaps[gaps > 0]), na.rm = TRUE)
+      elapsed <- elapsed / unit
+      largest <- c(Inf, Inf, largest_rho(elapsed))
+      started <- function(x, at = 3) replace(x, at, x[at]^unit)
+      list(
+        start = c(0.5, 0.5^(4 / max(elapsed))), lower = c(-Inf, -Inf, 0), upper = largest, started = started,
+        weights = function(x, phi) decay_weights(elapsed, x[1], x[2], x[3]),
+        report = function(x) two_scales(replace(x, 3, x[3]^(1 / unit))),
+        coordinates = function(values) pmin(started(values[c("s1", "s_inf", "rho")]), largest),
+        scaled = function(scale, shape) c(scale, scale * shape[1], shape[2])
+      )
+    },
     tied = list(
       start = 1, weights = function(x, phi) x[1] - x[2] * drop(phi) * (elapsed > 0),
       report = function(x) c(sigma_u = abs(x[1]), lambda = x[2] / x[1]),
@@ -126,7 +137,7 @@ loading_rule <- function(kind, elapsed, known = NULL) {
   )
   size <- (kind != "none") + length(rule$start)
   defaults <- list(
-    lower = rep(-Inf, size), upper = rep(Inf, size), coordinates = identity,
+    lower = rep(-Inf, size), upper = rep(Inf, size), coordinates = identity, started = function(x, at) x,
     scaled = function(scale, shape) scale * c(1, shape)
   )
   utils::modifyList(defaults, rule)

@@ -208,3 +208,16 @@ def test_a_decay_that_rounds_to_zero_is_named_and_is_no_mismatch():
     fit = mb.most("protein ~ yprev + Diet", table, subject="Cow", time="Time", family="gaussian")
     with pytest.raises(mb.DataError, match="rho is a decay per unit of time"):
         mb.validate(fit)
+
+
+@needs_r
+def test_a_tiny_decay_is_checked_and_one_that_rounds_to_zero_is_not_recorded(tmp_path):
+    def milk(unit):
+        table = mb.datasets.load("Milk").iloc[:400].assign(Time=lambda rows: rows["Time"] * unit)
+        return mb.most("protein ~ yprev", table, subject="Cow", time="Time", family="gaussian")
+
+    assert 0 < milk(1e-3).loading_params["rho"] < 1e-7
+    assert_verdict(milk(1e-3), "match")
+    with pytest.raises(mb.DataError, match="rounds to 0"):
+        mb.record_golden(milk(1e-6), tmp_path / "golden.json")
+    assert not list(tmp_path.iterdir())

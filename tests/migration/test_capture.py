@@ -163,3 +163,11 @@ def test_an_interrupt_stops_the_r_that_is_examining_a_fit(tmp_path, monkeypatch)
         list(migrate_fits(interrupted()))
     assert len(errors) == 1
     assert migrate_fit(record).verdict == "match"
+
+
+def test_a_decay_that_its_time_unit_hides_is_not_called_a_mismatch(tmp_path):
+    fits = [f"gls(follicles ~ 1, Ovary, corCAR1(form = ~ I(Time * {unit}) | Mare))" for unit in (1e-6, 1, 1e12)]
+    (script := tmp_path / "units.R").write_text("\n".join(["library(nlme)", *fits]))
+    small, ordinary, large = mb.migrate(script, tmp_path / "out").fits
+    assert (small.verdict, ordinary.verdict, large.verdict) == ("unsupported", "match", "unsupported")
+    assert "rounds to 0. Rescale the times" in small.reason and "rounds to 1" in large.reason
