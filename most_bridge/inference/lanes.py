@@ -21,6 +21,8 @@ class Lanes:
 
     x: Array
     value: Array
+    gradient: Array
+    hessian: Array
     step: Array
     decrement: Array
     converged: Mask
@@ -32,7 +34,7 @@ def minimise_lanes(
     """Damped Newton steps. A lane leaves when its decrement is below `tolerance` or no step improves it."""
     x = starts.copy() if box is None else box.clip(starts)
     with np.errstate(all="ignore"):
-        value, gradient, hessian = objective(x, np.arange(len(x)))
+        value, gradient, hessian = map(np.array, objective(x, np.arange(len(x))))
         value = np.where(np.isfinite(value), value, np.inf)
         step, decrement = _newton(x, gradient, hessian, box)
         length = (value < np.inf).astype(float)
@@ -42,13 +44,14 @@ def minimise_lanes(
                 break
             trial = x[active] + length[active, None] * step[active]
             trial = trial if box is None else box.clip(trial)
-            found, gradient, hessian = objective(trial, active)
+            found, slopes, curvatures = objective(trial, active)
             better = (found < value[active]) & (found > -np.inf)
             length[active] = np.where(better, np.minimum(4 * length[active], 1), length[active] / 4)
             moved = active[better]
             x[moved], value[moved] = trial[better], found[better]
-            step[moved], decrement[moved] = _newton(trial[better], gradient[better], hessian[better], box)
-    return Lanes(x, value, step, decrement, (decrement < tolerance) & (value < np.inf))
+            gradient[moved], hessian[moved] = slopes[better], curvatures[better]
+            step[moved], decrement[moved] = _newton(x[moved], gradient[moved], hessian[moved], box)
+    return Lanes(x, value, gradient, hessian, step, decrement, (decrement < tolerance) & (value < np.inf))
 
 
 def _newton(x: Array, gradient: Array, hessian: Array, box: Box | None) -> tuple[Array, Array]:
@@ -58,5 +61,14 @@ def _newton(x: Array, gradient: Array, hessian: Array, box: Box | None) -> tuple
         gradient, hessian = gradient * free, hessian * (free[:, None] & free[:, :, None])
     values, vectors = np.linalg.eigh(np.where(np.isfinite(hessian), hessian, 0))
     slopes = (gradient[:, None] @ vectors)[:, 0]
-    along = np.maximum(np.minimum(slopes / np.maximum(np.abs(values), 1e-9), MAX_STEP), -MAX_STEP)
-    return (vectors @ -along[:, :, None])[:, :, 0], (slopes * along).sum(axis=1)
+    values = np.maximum(np.maximum(np.abs(values), 1e-9), np.abs(slopes) / MAX_STEP)
+    step = -np.vecdot(vectors, (slopes / values)[:, None])
+    if box is not None:
+        # Where a step would cross one bound, it goes to the best point on that bound.
+        inside = np.clip(step, box.lower - x, box.upper - x)
+        back = (inside - step) * free
+        lanes, crossed = np.nonzero(back * (np.count_nonzero(back, axis=1) == 1)[:, None])
+        columns = np.vecdot(vectors[lanes], (vectors[lanes, crossed] / values[lanes])[:, None])
+        step[lanes] += columns * (back[lanes, crossed] / columns[np.arange(len(lanes)), crossed])[:, None]
+        step[lanes, crossed] = inside[lanes, crossed]
+    return step, np.vecdot(slopes, slopes / values)

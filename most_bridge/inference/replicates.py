@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ Task = Callable[[np.random.Generator], Any]
 Seed = int | np.random.Generator | None
 # A replicate's value, and the message of its failure if it had one.
 Outcome = tuple[Any, str | None]
+BlockTask = Callable[[list[np.random.Generator]], list[Outcome]]
 
 MAX_REPLICATES = 10_000_000
 MAX_WORKERS = 4096
@@ -64,12 +66,30 @@ def run_replicates(
     require(callable(task), "task", task, "a function of a random generator")
     require(callable(keep), "keep", keep, "a function of a replicate's value")
     require(isinstance(description, str), "description", description, "text")
+    return run_in_blocks(partial(_singly, task), 1, replicates, seed, workers, description, keep)
+
+
+def _singly(task: Task, generators: list[np.random.Generator]) -> list[Outcome]:
+    return [attempt(task, random) for random in generators]
+
+
+def attempt(function: Callable[..., Any], *arguments: Any) -> Outcome:
+    try:
+        return function(*arguments), None
+    except MostBridgeError as error:
+        return None, str(error)
+
+
+def run_in_blocks(
+    task: BlockTask, size: int, replicates: int, seed: Seed, workers: int | None, description: str, keep: Callable
+) -> Replicates:
+    """The same for a task that does `size` replicates at once. The blocks do not depend on the workers."""
     check_count("replicates", replicates, MAX_REPLICATES)
     if workers is not None:
         check_count("workers", workers, MAX_WORKERS)
     values, failures = [], []
     with _progress(description or "Replicates", replicates) as advance:
-        batches = _batches(task, _entropy(seed), int(replicates), workers)
+        batches = _batches(_Job(task, _entropy(seed), size, int(replicates)), workers)
         try:
             for batch in batches:
                 values += [keep(value) for value, failure in batch if failure is None]
@@ -94,24 +114,46 @@ def _entropy(seed: Seed) -> Any:
     return generator_from(seed).bit_generator.seed_seq.entropy  # type: ignore[attr-defined]
 
 
-def _batches(task: Task, entropy: Any, count: int, workers: int | None) -> Any:
+@dataclass(frozen=True)
+class _Job:
+    task: BlockTask
+    entropy: Any
+    size: int
+    replicates: int
+
+    def run(self, blocks: range) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        outer = _in_replicate.set(True)
+        try:
+            with one_blas_thread:
+                for block in blocks:
+                    numbers = range(self.replicates)[block * self.size : (block + 1) * self.size]
+                    seeds = (np.random.SeedSequence(self.entropy, spawn_key=(number,)) for number in numbers)
+                    outcomes += self.task([np.random.default_rng(seed) for seed in seeds])
+        finally:
+            _in_replicate.reset(outer)
+        return outcomes
+
+
+def _batches(job: _Job, workers: int | None) -> Any:
+    count = -(-job.replicates // job.size)
     if workers is None and _in_replicate.get():
         workers = 1
     workers = workers or _configured_workers()
     done, times = 0, [time.perf_counter()]
     while done < count and workers in (None, 1):
-        yield _run_batch(task, entropy, range(done, done + 1))
+        yield job.run(range(done, done + 1))
         done += 1
-        # The first replicate may pay for imports, so it sets the pace only if it is long in itself.
+        # The first block may pay for imports, so it sets the pace only if it is long in itself.
         times[min(done, 2) :] = [time.perf_counter()]
         spent = times[-1] - times[0 if done == 1 else 1]
         pace = spent / max(done - 1, 1)
         settled = spent > (SECONDS_WORTH_WORKERS if done == 1 else SECONDS_OF_TRIAL)
         if workers is None and settled and count - done > 1 and pace * (count - done) > SECONDS_WORTH_WORKERS:
-            yield from _spread(task, entropy, range(done, count), -1, int(SECONDS_PER_BATCH / pace))
+            yield from _spread(job, range(done, count), -1, int(SECONDS_PER_BATCH / pace))
             return
     if workers and done < count:
-        yield from _spread(task, entropy, range(count), workers, count)
+        yield from _spread(job, range(count), workers, count)
 
 
 def _configured_workers() -> int | None:
@@ -126,40 +168,24 @@ def _configured_workers() -> int | None:
     return jobs or (None if isinstance(backend, LokyBackend) else -1)
 
 
-def _spread(task: Task, entropy: Any, numbers: range, workers: int, batch: int) -> Iterator[list[Outcome]]:
+def _spread(job: _Job, blocks: range, workers: int, batch: int) -> Iterator[list[Outcome]]:
     from joblib import Parallel, delayed, effective_n_jobs
 
-    size = max(1, min(batch, LARGEST_BATCH, len(numbers) // (8 * effective_n_jobs(workers))))
-    parts = (numbers[first : first + size] for first in range(0, len(numbers), size))
+    size = max(1, min(batch, LARGEST_BATCH, len(blocks) // (8 * effective_n_jobs(workers))))
+    parts = (blocks[first : first + size] for first in range(0, len(blocks), size))
     # max_nbytes=None: large arrays would otherwise reach the workers as read-only maps of temporary files.
     parallel = Parallel(n_jobs=workers, return_as="generator", batch_size=1, max_nbytes=None)
-    yield from parallel(delayed(_run_remotely)(task, entropy, part) for part in parts)
+    yield from parallel(delayed(_run_remotely)(job, part) for part in parts)
 
 
-def _run_remotely(task: Task, entropy: Any, numbers: range) -> list[Outcome]:
+def _run_remotely(job: _Job, blocks: range) -> list[Outcome]:
     import multiprocessing
 
     # A terminal sends Ctrl-C to the workers too. The parent stops them, so they need not each print a traceback.
     own_worker = multiprocessing.current_process().name.startswith("LokyProcess")
     if own_worker and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-    return _run_batch(task, entropy, numbers)
-
-
-def _run_batch(task: Task, entropy: Any, numbers: range) -> list[Outcome]:
-    outcomes: list[Outcome] = []
-    outer = _in_replicate.set(True)
-    try:
-        with one_blas_thread:
-            for number in numbers:
-                random = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(number,)))
-                try:
-                    outcomes.append((task(random), None))
-                except MostBridgeError as error:
-                    outcomes.append((None, str(error)))
-    finally:
-        _in_replicate.reset(outer)
-    return outcomes
+    return job.run(blocks)
 
 
 class _OneBlasThread:

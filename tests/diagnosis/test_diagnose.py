@@ -10,8 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import most_bridge as mb
-from most_bridge.transition.diagnosis import running as module
-from validation.benchmarks.untuned import untidy
+from most_bridge.transition.diagnosis import floor_search, running as module
 from validation.diagnosis_scenarios import SCENARIOS
 
 NAMES = {"subject": "id", "time": "time"}
@@ -78,7 +77,8 @@ def test_replicates_have_the_closed_form_correlations():
     assert "baseline" in found.notes[-1] and "baseline" not in found.table.index
 
 
-def test_one_seed_gives_one_result_on_workers_in_threads_and_after_pickling(fit):
+def test_one_seed_gives_one_result_on_workers_in_threads_and_after_pickling(fit, monkeypatch):
+    monkeypatch.setattr(module, "LARGEST_BLOCK", 7)
     alone = fit.diagnose(24, seed=1, workers=1)
     with ThreadPoolExecutor(2) as pool:
         others = list(pool.map(lambda each: each.diagnose(24, seed=1), [fit, pickle.loads(pickle.dumps(fit))]))
@@ -113,14 +113,14 @@ def test_awkward_studies_give_a_full_answer(table):
 
 
 def failing(monkeypatch, fails):
-    real, calls = module.rough_floor, iter(range(1, 1000))
+    real, calls = module.Replicator.draw, iter(range(1 - module.PILOTS, 1000))
 
-    def rough_floor(*arguments):
-        if fails(next(calls)):
+    def draw(*arguments):
+        if (call := next(calls)) > 0 and fails(call):
             raise mb.ConvergenceError("no <peak>")
         return real(*arguments)
 
-    monkeypatch.setattr(module, "rough_floor", rough_floor)
+    monkeypatch.setattr(module.Replicator, "draw", draw)
 
 
 def test_failed_replicates_are_counted_and_shown(fit, monkeypatch):
@@ -137,7 +137,8 @@ def test_too_many_failures_are_no_verdict(fit, monkeypatch):
         fit.diagnose(30, seed=1, workers=1)
 
 
-def test_no_replicate_keeps_its_rows_or_its_matrix():
+def test_no_replicate_keeps_its_rows_or_its_matrix(monkeypatch):
+    monkeypatch.setattr(module, "LARGEST_BLOCK", 6)
     fit = SCENARIOS[0].fit(SCENARIOS[0].draw(np.random.default_rng(1), 40, 30))
     peaks = []
     for replicates in (19, 19, 119):
@@ -186,13 +187,24 @@ def test_studies_that_cannot_be_diagnosed(fit):
         fit.update(data=mb.datasets.load("ordinal_trial").assign(n=2), weights="n", loading="none").diagnose()
 
 
-@pytest.mark.parametrize(("subjects", "visits", "time"), [(20, 6, "visit"), (80, 8, "time"), (4, 40, "time")])
-def test_a_replicate_has_the_floor_of_a_full_fit(subjects, visits, time):
-    fit = mb.most("y ~ yprev", untidy(subjects, visits), subject="id", time=time, family="gaussian", loading="flat")
-    task = module.Replicate(fit, "numeric")
-    for seed in range(10):
-        residuals, rows = task.residuals(task.simulator.draw(np.random.default_rng(seed)))
-        study = residuals, task.subjects[rows], task.times[rows]
-        rough, full = module.rough_floor(*study, task.start).optimum, module.fit_floor(*study).optimum
-        assert rough.value < full.value + 2e-3
-        assert (rough.x - full.x) @ full.curvature @ (rough.x - full.x) < 0.02**2
+def test_a_replicate_does_not_depend_on_those_beside_it(fit, monkeypatch):
+    together = fit.diagnose(25, seed=1).simulated
+    monkeypatch.setattr(module, "LARGEST_BLOCK", 1)
+    assert_allclose(fit.diagnose(19, seed=1).simulated, together[:19], atol=1e-9)
+
+
+def test_a_replicate_that_the_quick_search_loses_gets_the_full_one(fit, monkeypatch):
+    usual = fit.diagnose(19, seed=1).simulated
+    monkeypatch.setattr(floor_search, "FEW_EVALUATIONS", 0)
+    monkeypatch.setattr(floor_search, "MOST_EVALUATIONS", 0)
+    assert_allclose(fit.diagnose(19, seed=1).simulated, usual, atol=2e-4)
+
+
+def test_a_real_study_on_a_plateau_does_not_stand_out_for_that():
+    percentiles = []
+    for seed in range(12):
+        table = TRIAL[(TRIAL["id"] <= 25) & (TRIAL["time"] <= 5)]
+        table = table.assign(y=np.random.default_rng(seed).normal(size=len(table)))
+        found = mb.most(FORMULA, table, loading="none", **LINEAR).diagnose(59, seed=1)
+        percentiles.append(found.table.loc["a", "percentile"])
+    assert sum(abs(each - 50) > 48 for each in percentiles) <= 1

@@ -6,17 +6,17 @@ import pytest
 from numpy.testing import assert_allclose
 
 from most_bridge.transition.diagnosis.placing import place
-from most_bridge.transition.diagnosis.statistics import Measurer
+from most_bridge.transition.diagnosis.statistics import Features, Measurer
 
 
 def measure(wide, times=None, baselines=None):
     count, visits = wide.shape
     times = np.tile(np.arange(1.0, visits + 1), count) if times is None else times.ravel()
     rows = np.flatnonzero(~np.isnan(wide))
-    measurer = Measurer(
-        np.arange(count).repeat(visits), times, rows, np.zeros(count) if baselines is None else baselines
-    )
-    return measurer, measurer(wide.ravel()[rows], rows)
+    baselines = np.zeros(count) if baselines is None else baselines
+    measurer = Measurer(rows // visits, times[rows], np.arange(len(rows)), baselines)
+    statistics, variogram, correlation = measurer(wide.ravel()[rows][None])
+    return measurer, Features({name: each[0] for name, each in statistics.items()}, variogram[0], correlation[0])
 
 
 def series(count, visits, first=0.5, second=0.0, seed=1):
@@ -58,6 +58,17 @@ def test_pooled_correlations_and_regressions_against_plain_ones():
     slopes = np.linalg.lstsq(rows[:, 1:6], rows[:, 0])[0]
     assert_allclose([found["lag_by_time"], found["second_lag"]], slopes[[1, 4]])
     assert found["baseline"] == pytest.approx(np.linalg.lstsq(rows[:, [1, 5, 6]], rows[:, 0])[0][2])
+
+
+def test_a_study_cut_short_among_others_is_measured_as_if_alone():
+    wide, baselines = series(90, 8), np.random.default_rng(3).normal(size=90)
+    cut = np.where(np.arange(8) < np.random.default_rng(4).integers(1, 12, (90, 1)), wide, np.nan)
+    rows = np.flatnonzero(~np.isnan(cut))
+    measurer = Measurer(np.arange(90).repeat(8), np.tile(np.arange(1.0, 9), 90), rows, baselines)
+    found, alone = measurer(np.array([wide.ravel(), cut.ravel()])), measure(cut, baselines=baselines)[1]
+    assert_allclose([each[1] for each in found.statistics.values()], list(alone.statistics.values()))
+    assert_allclose(found.variogram[1], alone.variogram)
+    assert_allclose(found.correlation[1], alone.correlation)
 
 
 def test_second_lag_estimates_the_direct_dependence():

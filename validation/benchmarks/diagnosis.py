@@ -70,7 +70,7 @@ NAME = f"diagnose, {REPLICATES} replicates of 500 x 28 with deaths"
 WORKLOADS = [Workload(NAME, table, in_python(ours), {"nlme": nlme}, must=200, goal=1000, note=NOTE)]
 
 
-def untuned(shape, clock, remark="", **design):
+def untuned(shape, clock, **design):
     """R only removes the mean and fits the target, from its estimates, on one study that we simulate for it."""
 
     def fit(data):
@@ -99,13 +99,12 @@ def untuned(shape, clock, remark="", **design):
 
     note = "R's time is that of one replicate's corFloorExp fit, scaled. The answer is that fit's log-likelihood."
     name, table = f"diagnose, {shape}", partial(untidy, **design)
-    return Workload(name, table, ours, {"nlme": nlme}, 200, tolerance=0.01, note=f"{note} {remark}".strip())
+    return Workload(name, table, ours, {"nlme": nlme}, 200, tolerance=0.01, note=note)
 
 
 WORKLOADS += [
-    untuned(
-        "20 x 5, own times", "time", "So small a study needs five starts for each replicate.", subjects=20, visits=5
-    ),
+    untuned("20 x 5, own times", "time", subjects=20, visits=5),
+    untuned("3 x 40, own times", "time", subjects=3, visits=40),
     untuned("200 covariates", "visit", subjects=200, visits=6, covariates=200),
     untuned("heavy dropout, own times", "time", subjects=500, visits=15, dropout=0.25),
     untuned("5 x 100, own times", "time", subjects=5, visits=100),

@@ -6,10 +6,9 @@ Each is computed in the same way for the real study and for every replicate, so 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dgelss
 
 from most_bridge.arrays import Array, Indices, Mask
-from most_bridge.structures.schedule import series_starts
+from most_bridge.structures.schedule import places_in_series
 
 MOST_BINS = 60
 MOST_VARIOGRAM_POINTS = 30
@@ -29,133 +28,127 @@ MEANINGS = {
 
 
 class Features(NamedTuple):
-    """A statistic that the study cannot give is NaN, as are the cells of visits that no subjects share."""
+    """By study. A statistic that a study cannot give is NaN, as are the cells of visits that no subjects share."""
 
-    statistics: dict[str, float]
+    statistics: dict[str, Array]
     variogram: Array
     correlation: Array
 
 
 class Measurer:
-    """Knows the planned rows, sorted by subject and time. `seen` are those of the real study, which fix the bins."""
+    """Knows every row that a study could have, sorted by subject and time. The real study's, `seen`, fix the bins."""
 
     def __init__(self, subjects: Indices, times: Array, seen: Indices, baselines: Array) -> None:
         self.subjects, self.count = subjects, int(subjects.max()) + 1
         self.baselines = ((baselines - baselines.mean()) / (baselines.std() if np.ptp(baselines) else np.inf))[subjects]
+        self.place = places_in_series(subjects)
         sizes = np.bincount(subjects[seen])
         self.bins, self.times = _bin_times(times, seen, int(np.quantile(sizes[sizes > 0], 0.95)))
         self.cells = subjects * len(self.times) + self.bins
         self.standard_time = (times - times[seen].mean()) / (times[seen].std() or 1.0)
         self.earlier, self.later = np.triu_indices(len(self.times), 1)
-        shared = self._by_cell(seen, None)
+        shared = self._by_cell(np.bincount(seen, minlength=len(times))[None])[0]
         pairs = (shared.T @ shared)[self.earlier, self.later]
         self.classes = _lag_classes(self.earlier, self.later, pairs)
         self.members = np.array([*self.classes.values()], dtype=float).reshape(len(self.classes), len(self.earlier))
         step = float(np.quantile(np.diff(self.times), 0.25))
-        self.point, self.lags = _bin_lags(self.times[self.later] - self.times[self.earlier], pairs, step)
+        point, self.lags = _bin_lags(self.times[self.later] - self.times[self.earlier], pairs, step)
+        self.points = 1.0 * (point[:, None] == np.arange(len(self.lags)))
         # A subject's earlier visits can stand in for its own level only where series are long enough.
         self.long_series = np.maximum(sizes - 3, 0).sum() > 0.3 * np.maximum(sizes - 1, 0).sum()
 
-    def __call__(self, residuals: Array, rows: Indices) -> Features:
-        """The features of the study that has these residuals on these planned rows."""
+    def __call__(self, studies: Array) -> Features:
+        """A study is a line of residuals, with NaN after the end of a series."""
+        absent = np.isnan(studies)
+        residuals, live = np.where(absent, 0.0, studies), 1.0 - absent
         with np.errstate(divide="ignore", invalid="ignore"):
-            correlations, variogram, matrix = self._of_pairs(residuals, rows)
-            series = _Series(self, _centred(residuals, self.bins[rows]), rows)
-            return Features(correlations | series.statistics(), variogram, matrix)
+            correlations, variogram, matrix = self._of_pairs(residuals, live)
+            return Features(correlations | self._of_series(self._centred(residuals, live), live), variogram, matrix)
 
-    def _by_cell(self, rows: Indices, values: Array | None) -> Array:
-        sums = np.bincount(self.cells[rows], values, self.count * len(self.times))
-        return sums.reshape(self.count, -1).astype(float, copy=False)
+    def _by_cell(self, values: Array) -> Array:
+        return _sums(values, self.cells, self.count * len(self.times)).reshape(len(values), self.count, -1)
 
-    def _of_pairs(self, residuals: Array, rows: Indices) -> tuple[dict[str, float], Array, Array]:
+    def _of_pairs(self, residuals: Array, live: Array) -> tuple[dict[str, Array], Array, Array]:
         # Entry (s, t) of each product sums over the pairs of one subject's rows in bins s and t.
-        present, values, squared = (self._by_cell(rows, each) for each in (None, residuals, residuals**2))
-        pairs, sums, squares, products = present.T @ present, values.T @ present, squared.T @ present, values.T @ values
-        means = sums / np.maximum(pairs, 1)
-        covariance, variance = products - means * sums.T, squares - means * sums
-        variance[variance < 1e-10 * squares] = 0
-        upper, lower = (self.earlier, self.later), (self.later, self.earlier)
-        both = variance * variance.T
+        present, values, squared = (self._by_cell(each) for each in (live, residuals, residuals**2))
+        pairs, sums, squares = (each.mT @ present for each in (present, values, squared))
+        means, products = sums / np.maximum(pairs, 1), values.mT @ values
+        covariance, variance = products - means * sums.mT, squares - means * sums
+        variance *= variance >= 1e-10 * squares
+        upper, lower = np.s_[:, self.earlier, self.later], np.s_[:, self.later, self.earlier]
+        both = variance * variance.mT
         matrix = np.where((pairs >= FEWEST_PAIRS) & (both > 0), covariance / np.sqrt(both), np.nan)
-        np.fill_diagonal(matrix, 1.0)
-        pooled = [self.members @ each for each in (covariance[upper], variance[upper], variance[lower])]
-        correlations = dict.fromkeys(CORRELATIONS, np.nan) | dict(
+        np.einsum("sii->si", matrix)[:] = 1.0
+        pooled = [self.members @ each.T for each in (covariance[upper], variance[upper], variance[lower])]
+        correlations = dict.fromkeys(CORRELATIONS, np.full(len(live), np.nan)) | dict(
             zip(self.classes, pooled[0] / np.sqrt(pooled[1] * pooled[2]))
         )
         halves = (squares[upper] + squares[lower]) / 2 - products[upper]
-        totals = [np.bincount(self.point, each, len(self.lags) + 1)[:-1] for each in (halves, pairs[upper])]
-        return correlations, totals[0] / totals[1], matrix
+        return correlations, (halves @ self.points) / (pairs[upper] @ self.points), matrix
 
-
-class _Series:
-    """Regressions of each residual on those before it."""
-
-    def __init__(self, measurer: Measurer, residuals: Array, rows: Indices) -> None:
-        self.measurer, self.residuals, self.rows = measurer, residuals, rows
-        starts = series_starts(measurer.subjects[rows])
-        self.first = np.repeat(starts, np.diff(starts, append=len(rows)))
-        self.place = np.arange(len(rows)) - self.first
-        self.time = measurer.standard_time[rows]
-
-    @property
-    def history(self) -> Array:
-        """The mean of a subject's residuals before the last one, or 0 where there are none."""
-        before = np.cumsum(self.residuals) - self.residuals
-        return np.where(self.place > 1, (np.roll(before, 1) - before[self.first]) / np.maximum(self.place - 1, 1), 0.0)
-
-    def statistics(self) -> dict[str, float]:
-        last, second = np.roll(self.residuals, 1), np.roll(self.residuals, 2)
-        baseline = self.measurer.baselines[self.rows] * self.residuals.std()
-        history, time = self.history, self.time
-        columns = np.array([self.residuals, last, last * time, history, history * time, second, baseline])
-        deep = columns[:, self.place > 1]
-        near = columns[:3, self.place == 1]
-        deep_products = deep @ deep.T
+    def _of_series(self, residuals: Array, live: Array) -> dict[str, Array]:
+        """Regressions of each residual on those before it."""
+        place, time = self.place, self.standard_time
+        last, second = np.roll(residuals, 1, axis=1), np.roll(residuals, 2, axis=1)
+        mean = residuals.sum(axis=1, keepdims=True) / (rows := live.sum(axis=1, keepdims=True))
+        baseline = self.baselines * np.sqrt(np.vecdot(residuals, residuals)[:, None] / rows - mean**2)
+        # The mean of a subject's residuals before the last one, or 0 where there are none.
+        before = np.cumsum(residuals, axis=1) - residuals
+        history = np.roll(before, 1, axis=1) - before.take(np.arange(len(place)) - place, axis=1)
+        history *= (place > 1) / np.maximum(place - 1, 1)
+        columns = np.stack([residuals, last, last * time, history, history * time, second, baseline], axis=1)
+        is_deep, follows = live * (place > 1), live * (place > 0)
+        near = columns[:, :3, place == 1] * live[:, None, place == 1]
+        deep_products = (columns * is_deep[:, None]) @ columns.mT
         all_products = deep_products.copy()
-        all_products[:3, :3] += near @ near.T
-        if self.measurer.long_series:
+        all_products[:, :3, :3] += near @ near.mT
+        if self.long_series:
             drift, memory = _coefficient(deep_products, 2, [1, 3, 4, 5]), _coefficient(deep_products, 5, [1, 2, 3, 4])
         else:
             drift, memory = _coefficient(all_products, 2, [1]), _coefficient(deep_products, 5, [1])
-        slopes = _solved(all_products[1:5, 1:5], all_products[1:5, 0])
-        steps = (self.residuals - slopes @ columns[1:5])[self.place > 0]
+        steps = residuals - (_slopes(all_products, 0, [1, 2, 3, 4]) @ columns[:, 1:5])[:, 0]
+        enough = is_deep.sum(axis=1) >= FEWEST_PAIRS
         return {
             "lag_by_time": drift,
-            "second_lag": memory if deep.shape[1] >= FEWEST_PAIRS else np.nan,
-            "baseline": _coefficient(deep_products, 6, [1, 5]) if deep.shape[1] >= FEWEST_PAIRS else np.nan,
-            "volatility_spread": self._spread(np.abs(steps), self.rows[self.place > 0]),
+            "second_lag": np.where(enough, memory, np.nan),
+            "baseline": np.where(enough, _coefficient(deep_products, 6, [1, 5]), np.nan),
+            "volatility_spread": self._spread(np.abs(steps) * follows, follows),
         }
 
-    def _spread(self, sizes: Array, rows: Indices) -> float:
+    def _spread(self, sizes: Array, live: Array) -> Array:
         """The variance between subjects of their mean size of step, relative to the overall mean squared.
 
         Only products of two different steps enter, so heavy tails that all subjects share add nothing to it.
         """
-        subjects, departures = self.measurer.subjects[rows], _centred(sizes, self.measurer.bins[rows])
-        counts, sums = np.bincount(subjects), np.bincount(subjects, departures)
-        pairs = counts @ (counts - 1)
-        if pairs < 2 * FEWEST_PAIRS or np.count_nonzero(counts) < 2:
-            return np.nan
-        return float((sums @ sums - departures @ departures) / pairs / sizes.mean() ** 2)
+        departures, starts = self._centred(sizes, live), np.flatnonzero(self.place == 0)
+        counts, sums = (np.add.reduceat(each, starts, axis=1) for each in (live, departures))
+        pairs, mean = np.vecdot(counts, counts - 1), sizes.sum(axis=1) / counts.sum(axis=1)
+        spread = (np.vecdot(sums, sums) - np.vecdot(departures, departures)) / pairs / mean**2
+        return np.where((pairs >= 2 * FEWEST_PAIRS) & (np.count_nonzero(counts, axis=1) > 1), spread, np.nan)
+
+    def _centred(self, values: Array, live: Array) -> Array:
+        """Less the mean of each bin that has enough rows to give one."""
+        sums, counts = (_sums(each, self.bins, len(self.times)) for each in (values, live))
+        overall = sums.sum(axis=1, keepdims=True) / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        return (values - np.where(counts >= FEWEST_PAIRS, sums / counts, overall).take(self.bins, axis=1)) * live
 
 
-def _coefficient(products: Array, column: int, others: list[int]) -> float:
+def _sums(values: Array, labels: Indices, count: int) -> Array:
+    """Each line's sum for each label."""
+    return np.array([np.bincount(labels, line, count) for line in values])
+
+
+def _coefficient(products: Array, column: int, others: list[int]) -> Array:
     """From cross-products: the coefficient of one column for column 0, beside the others. NaN if they span it."""
-    rows = products.take(others, axis=0)
-    left = products[column] - _solved(rows.take(others, axis=1), rows[:, column]) @ rows
-    return float(left[0] / left[column]) if left[column] > 1e-8 * products[column, column] else np.nan
+    left = products[:, column] - (_slopes(products, column, others) @ products[:, others])[:, 0]
+    return np.where(left[:, column] > 1e-8 * products[:, column, column], left[:, 0] / left[:, column], np.nan)
 
 
-def _solved(products: Array, right: Array) -> Array:
-    """What `lstsq` gives, whose checks take several times as long on so few columns."""
-    return dgelss(products, right, cond=1e-10)[1]
-
-
-def _centred(values: Array, bins: Indices) -> Array:
-    """Less the mean of each bin that has enough rows to give one."""
-    counts = np.bincount(bins)
-    overall = values.sum() / max(len(values), 1)
-    return values - np.where(counts >= FEWEST_PAIRS, np.bincount(bins, values) / counts, overall)[bins]
+def _slopes(products: Array, column: int, others: list[int]) -> Array:
+    """The regression of one column on the others, as (studies, 1, others)."""
+    return products[:, [column]][:, :, others] @ np.linalg.pinv(
+        products[:, others][:, :, others], 1e-10, hermitian=True
+    )
 
 
 def _bin_times(times: Array, seen: Indices, visits: int) -> tuple[Indices, Array]:
