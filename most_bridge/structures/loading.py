@@ -87,7 +87,11 @@ class KnownLoading(Loading):
         ):
             raise SpecError("The loading formula's columns are empty, zero or collinear. Simplify the formula.")
         # Orthonormal columns keep the scales of order 1 in any units.
-        self.transform = np.linalg.inv(np.linalg.qr(columns, mode="r")) * np.sqrt(len(columns) / len(labels))
+        transform = np.linalg.inv(np.linalg.qr(columns, mode="r")) * np.sqrt(len(columns) / len(labels))
+        # They are turned so that sigma_u rests on the first working scale alone, which a profile bounds at 0.
+        self.turn = np.linalg.qr(transform[:1].T, mode="complete").Q
+        self.transform = transform @ self.turn
+        self.transform[0, 1:] = 0
         super().__init__(columns @ self.transform)
         self.names = ("sigma_u", *(f"scale[{label}]" for label in labels[1:]))
         self.links = (LOG, *[IDENTITY] * (len(labels) - 1))
@@ -100,6 +104,12 @@ class KnownLoading(Loading):
 
     def first_scale(self, x: Array) -> float:
         return float(self.transform[0] @ x)
+
+    def equal_scales(self, scale: float) -> Array:
+        return super().equal_scales(scale) @ self.turn
+
+    def directions(self) -> list[Array]:
+        return [direction @ self.turn for direction in super().directions()]
 
     def natural(self, x: Array, unit: float = 1.0) -> Array:
         scales = self.transform @ x * unit
