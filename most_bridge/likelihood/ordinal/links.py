@@ -4,6 +4,7 @@ A row with outcome y has probability `F(upper) - F(lower)`, where `upper` is the
 of P(Y > y). At the ends of the scale they are `EDGE` and `-EDGE`, which stand for infinity without making NaNs.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,11 @@ class CumulativeLink:
 
     def quantile(self, p: Array) -> Array:
         raise NotImplementedError
+
+    @cached_property
+    def noise(self) -> float:
+        """The SD of a normal distribution whose outer deciles are as far apart as this one's."""
+        return float(np.diff(self.quantile(np.array([0.1, 0.9])))[0] / 2.563)
 
     def probability(self, upper: Array, lower: Array) -> Array:
         """`F(upper) - F(lower)`, from the nearer tail."""

@@ -44,11 +44,18 @@ class Centres(NamedTuple):
 
 @dataclass(frozen=True)
 class MarginalEvaluation(Evaluation):
-    """The slopes are posterior means. `weight_slope` is each row's derivative in its weight of u."""
+    """The slopes and curvatures are posterior means. `weight_slope` is each row's derivative in its `weight` of u.
+
+    `given` is the corner of the information that there would be if u were known.
+    """
 
     weight_slope: Array
     by_subject: Array
     centres: Centres
+    x: Array
+    weight: Array
+    curvatures: Array
+    given: Array
 
 
 class MarginalLikelihood:
@@ -171,9 +178,10 @@ class MarginalLikelihood:
         value = -float(by_subject.sum() + gaps.log_p.sum())
         if not np.isfinite(value + columns.sum() + loss.corner.sum()):
             return None
-        information = loss.taken_from(Information.from_pieces(mass, springs, columns, rows.few, size))
+        given = Information.from_pieces(mass, springs, columns, rows.few, size)
+        details = by_subject, centres, point.x, point.weight, means[2:, 0].copy(), given.corner
         return MarginalEvaluation(
-            value, -gradient, information, upper_slope, lower_slope, weight_slope, by_subject, centres
+            value, -gradient, loss.taken_from(given), upper_slope, lower_slope, weight_slope, *details
         )
 
     def _bend(self, point: Point, weight_slope: Array) -> Array:

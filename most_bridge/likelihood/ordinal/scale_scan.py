@@ -12,13 +12,16 @@ import numpy as np
 from most_bridge.arrays import Array
 from most_bridge.inference.loading_search import NEGLIGIBLE_SCALE
 from most_bridge.inference.optimise import Optimum
-from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
+from most_bridge.likelihood.ordinal.marginal import MarginalEvaluation, MarginalLikelihood
 from most_bridge.likelihood.ordinal.settling import Settler
+from most_bridge.likelihood.ordinal.stand_in import StandIn, can_stand_in
 
 # The range that is scanned. Below it the profile is a parabola, unless subjects are long.
 SMALLEST, LARGEST = 0.3, 18.0
 # The valleys between peaks that we have seen are under 0.01 deep for each subject.
 DEEPEST_VALLEY = 0.05
+# A subject is long when its rows say as much about its effect as this many readings of the latent outcome would.
+LONG = 12.0
 
 
 class Rung(NamedTuple):
@@ -54,6 +57,27 @@ def scan_scale(settler: Settler, independent: Optimum) -> ScaleScan:
         if peak.converged and min(curvature * (base * np.log(2)) ** 2 / 2, zero.value - peak.value) > 2 * hopeless:
             return ScaleScan(rungs[1:], False, False)
 
+    if rungs[-1].climbed and _has_long_subjects(likelihood, settler.last.accepted):
+        rungs += _rungs_of_stand_in(likelihood, settler.last.accepted, base)
+    else:
+        _add_rungs(rungs, settler, follow, hopeless)
+    bar = min(rung.value for rung in rungs) + hopeless
+    rungs.sort(key=lambda rung: rung.scale)
+    first = next(rung for rung in rungs if rung.scale >= SMALLEST)
+    shallow = sum(rung.value < bar and rung.scale >= SMALLEST for rung in rungs) >= 3
+    rises = first.rising or any(rung.climbed and NEGLIGIBLE_SCALE < rung.scale <= first.scale for rung in rungs)
+    return ScaleScan(_peaks(rungs, bar), not rises, shallow)
+
+
+def _scales_from(base: float) -> tuple[Array, Array]:
+    """Doublings and halvings."""
+    up, down = max(base, 0.2) * 2.0 ** np.arange(1, 8), base / 2.0 ** np.arange(1, 9)
+    return up[up <= LARGEST], down[down >= SMALLEST]
+
+
+def _add_rungs(rungs: list[Rung], settler: Settler, follow: Array, hopeless: float) -> None:
+    """Each way from the last of `rungs`, where the other parameters `follow` the scale, until that is hopeless."""
+
     def bar() -> float:
         return min(rung.value for rung in rungs) + hopeless
 
@@ -61,22 +85,32 @@ def scan_scale(settler: Settler, independent: Optimum) -> ScaleScan:
         """Even at twice the gain that Newton's method expects."""
         return value - decrement > bar()
 
-    anchor = rungs[-1]
-    for factor, scale in ((2.0, 2 * max(base, 0.2)), (0.5, base / 2)):
+    zero, anchor = rungs[0], rungs[-1]
+    for scales in _scales_from(anchor.scale):
         scanner, last, slope = settler.coarser(10), anchor, follow
-        while scale >= SMALLEST and (scale <= LARGEST or factor < 1):
+        for scale in scales.tolist():
             ahead = last.others + slope * (scale - last.scale)
-            start = np.append(ahead if likelihood.rows.is_feasible(ahead) else last.others, scale)
+            start = np.append(ahead if settler.likelihood.rows.is_feasible(ahead) else last.others, scale)
             found = scanner.rough(start, scanner.box.holding(-1, scale), needless=out_of_reach)
             rungs.append(last := Rung(scale, found.x[:-1], found.value, bool(found.gradient[-1] < 0)))
-            if not last.value < bar() and (factor > 1 or zero.value > bar()):
+            if not last.value < bar() and (scale > anchor.scale or zero.value > bar()):
                 break
-            scale, slope = scale * factor, scanner.profile_in_scale()[1] if np.isfinite(last.value) else slope
-    rungs.sort(key=lambda rung: rung.scale)
-    first = next(rung for rung in rungs if rung.scale >= SMALLEST)
-    shallow = sum(rung.value < bar() and rung.scale >= SMALLEST for rung in rungs) >= 3
-    rises = first.rising or any(rung.climbed and NEGLIGIBLE_SCALE < rung.scale <= first.scale for rung in rungs)
-    return ScaleScan(_peaks(rungs, bar()), not rises, shallow)
+            slope = scanner.profile_in_scale()[1] if np.isfinite(last.value) else slope
+
+
+def _has_long_subjects(likelihood: MarginalLikelihood, found: MarginalEvaluation) -> bool:
+    """Whether each subject's own rows place its effect so well that the stand-in holds at any scale."""
+    precisions = likelihood.panel.totals(found.curvatures[0] + found.curvatures[1]) * likelihood.link.noise**2
+    return can_stand_in(likelihood) and bool(precisions.min() > LONG and np.ptp(found.weight) == 0)
+
+
+def _rungs_of_stand_in(likelihood: MarginalLikelihood, found: MarginalEvaluation, base: float) -> list[Rung]:
+    scales, stand_in = (
+        np.concatenate(_scales_from(base)),
+        StandIn(likelihood, found, likelihood.loading.columns.T[None]),
+    )
+    values, slopes, _, others = stand_in.evaluate(np.zeros(len(scales), dtype=np.intp), scales[:, None])
+    return list(map(Rung, scales.tolist(), others, values.tolist(), (slopes[:, 0] < 0).tolist()))
 
 
 def _moment_start(likelihood: MarginalLikelihood, independent: Array) -> Array | None:
@@ -91,7 +125,7 @@ def _moment_start(likelihood: MarginalLikelihood, independent: Array) -> Array |
     )
     if not (seen > 0 and expected > 0):
         return None
-    noise = float(np.diff(likelihood.link.quantile(np.array([0.1, 0.9])))[0] / 2.563) ** 2
+    noise = likelihood.link.noise**2
     # Without the effect, every parameter is shrunk by the root of the share of the variance that is left to noise.
     share = min(seen / expected / noise, 0.85)
     return np.append(independent, np.sqrt(share * noise)) / np.sqrt(1 - share)

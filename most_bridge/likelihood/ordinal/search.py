@@ -1,42 +1,48 @@
 """The global maximum of the marginal likelihood: the search over the loading starts from each peak in the SD."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from most_bridge.arrays import Array, Mask
-from most_bridge.inference.loading_search import LoadingSearch, search_loading, settle_loading
+from most_bridge.inference.loading_search import search_loading, settle_loading
 from most_bridge.inference.optimise import Box, Optimum, best_of
 from most_bridge.likelihood.ordinal.independent import Solution
 from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
-from most_bridge.likelihood.ordinal.scale_scan import scan_scale
+from most_bridge.likelihood.ordinal.scale_scan import Rung, scan_scale
 from most_bridge.likelihood.ordinal.settling import Settler
+from most_bridge.likelihood.ordinal.stand_in import can_stand_in
+from most_bridge.likelihood.ordinal.survey import Survey
 
 # Another peak within this much of the best is inside any 95% interval.
 RIVAL = 1.92
 LOPSIDED = 4.0
 # The data favour one sign of the late scale clearly when the other fits this much worse.
 DECISIVE = 5.0
+# A survey that misses the best peak's height by more than this is made again from that peak.
+AGREEMENT = 0.15
+# A huge scale sends its rows to the lowest and the highest level, so it fits only if most rows are there.
+MOSTLY_AT_THE_ENDS = 0.7
 
 
 @dataclass(frozen=True)
 class Maximum:
     """`pinned` marks the coordinates that an SD of 0 fixes.
 
-    `peaks` holds the optima met on the way, rough ones included, and `rivals` the other local maxima, best first.
+    `peaks` holds the optima met on the way, rough ones included, or is None if a survey spared the scan of `rho`.
+    `rivals` holds the other local maxima, best first.
     """
 
     solution: Solution
     nodes: int
     pinned: Mask
-    search: LoadingSearch
-    peaks: list[Optimum]
+    peaks: list[Optimum] | None
     rivals: list[Optimum]
 
 
-def maximise(likelihood: MarginalLikelihood, independent: Optimum) -> Maximum:
+def maximise(likelihood: MarginalLikelihood, independent: Optimum, surveying: bool = True) -> Maximum:
     """`independent` is a rough fit without the random effect."""
-    return _Search(likelihood).run(independent)
+    return _Search(likelihood).run(independent, surveying and likelihood.loading.has_rho and can_stand_in(likelihood))
 
 
 class _Search:
@@ -48,7 +54,7 @@ class _Search:
         self.polished: list[Optimum] = []
         self.climbed = np.empty(0)
 
-    def run(self, independent: Optimum) -> Maximum:
+    def run(self, independent: Optimum, surveying: bool) -> Maximum:
         loading = self.likelihood.loading
         equal = self.likelihood.with_equal_scales()
         scanner = self.settler if equal is self.likelihood else Settler(equal)
@@ -58,8 +64,10 @@ class _Search:
         falls_from_zero = scan.falls_from_zero and loading.size == 1
         if loading.size == 1 and scan.peaks[0].climbed:
             self.climbed = np.append(scan.peaks[0].others, scan.peaks[0].scale)
-        searches = [search_loading(loading, self.solve, peak.others, self.box, peak.scale) for peak in scan.peaks]
-        if scan.shallow and loading.scales > 1:
+        surveyed = surveying and len(scan.peaks) == 1 and self.follow_surveys(scanner, scan.peaks[0])
+        for peak in [] if surveyed else scan.peaks:
+            search_loading(loading, self.solve, peak.others, self.box, peak.scale)
+        if self.is_mostly_at_the_ends() if surveyed else scan.shallow and loading.scales > 1:
             self.try_lopsided(scan.peaks[0].others)
         assert self.best is not None
         found = self.best[0].optimum
@@ -67,7 +75,6 @@ class _Search:
         if not vanished and found.value > independent.value - (RIVAL if falls_from_zero else 0.2):
             self.settler = Settler(self.likelihood)
             self.solve(np.append(independent.x, np.zeros(loading.size)), self.box, None, False)
-        search = replace(searches[0], values=np.min([search.values for search in searches], axis=0))
         solution, self.settler.nodes = self.best
         pinned = np.zeros(len(solution.optimum.x), dtype=bool)
         if solution.optimum.converged:
@@ -78,8 +85,36 @@ class _Search:
         rivals = [peak for peak in self.polished if peak.converged and 1e-3 < peak.value - best.value < RIVAL]
         rivals = [peak for peak in rivals if falls_from_zero or peak.x[-loading.size :].any()]
         rivals.sort(key=lambda peak: peak.value)
-        peaks = self.peaks + self.polished
-        return Maximum(solution, self.settler.nodes, pinned, replace(search, optimum=best), peaks, rivals)
+        return Maximum(solution, self.settler.nodes, pinned, None if surveyed else self.peaks + self.polished, rivals)
+
+    def follow_surveys(self, scanner: Settler, flat: Rung) -> bool:
+        """Climb the peaks that the stand-in shows. False if it cannot be trusted to have shown them all."""
+        if not flat.climbed:
+            scanner.rough(np.append(flat.others, flat.scale), scanner.box.holding(-1, flat.scale))
+        anchor = scanner.last.accepted
+        for _ in range(3):
+            if anchor is None or not (survey := Survey(self.likelihood, anchor)).is_promising:
+                return False
+            for start in survey.peaks:
+                if not any(survey.is_beside(start, peak.x) for peak in self.polished):
+                    self.solve(start, self.box, None, False)
+            assert self.best is not None
+            best = self.best[0]
+            if not best.optimum.converged:
+                return False
+            if best.evaluation is anchor or abs(best.optimum.value - survey.least) < AGREEMENT:
+                break
+            anchor = best.evaluation
+        if not survey.is_faithful(best.evaluation):
+            return False
+        if best.optimum.x[-1] < survey.workings[1] / 100:
+            # With uneven visits the profile can be level at 0 and still peak before the scan's next point.
+            self.solve(np.append(best.optimum.x[:-1], survey.workings[1] / 2), self.box, None, False)
+        return True
+
+    def is_mostly_at_the_ends(self) -> bool:
+        shares = self.likelihood.rows.marginal_shares()
+        return bool(1 - shares[0] + shares[-1] > MOSTLY_AT_THE_ENDS)
 
     def try_lopsided(self, others: Array) -> None:
         """Where the data say little about the SD, one scale alone may peak far above where equal ones do."""

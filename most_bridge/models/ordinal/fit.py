@@ -10,8 +10,7 @@ import pandas as pd
 from most_bridge.arrays import Array
 from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Factor, Frame
-from most_bridge.inference.loading_search import LoadingSearch
-from most_bridge.inference.optimise import Box
+from most_bridge.inference.optimise import Box, Optimum
 from most_bridge.likelihood.ordinal.fixed_rule import FixedRule
 from most_bridge.likelihood.ordinal.independent import IndependentLikelihood, Solution
 from most_bridge.likelihood.ordinal.links import CumulativeLink
@@ -54,8 +53,6 @@ class OrdinalFit(Prediction, Inference, Fit):
     `theta` holds the intercepts, the coefficients and the loading's working parameters. `separated` names the
     parameters that have no finite estimate, and `nodes` is the number of quadrature nodes.
     """
-
-    search: LoadingSearch | None = None
 
     def _estimate(self, model: OrdinalModel) -> None:
         self.link, self.outcome, self.subjects, self.loading = model.link, model.outcome, model.subjects, model.loading
@@ -144,12 +141,15 @@ class OrdinalFit(Prediction, Inference, Fit):
         if self.loading is None:
             return independent.solve(start)
         solver = self._solver()
-        without = independent.solve(start, tolerance=1e-4).optimum
-        maximum, self._value_without_effect = maximise(solver.likelihood, without), without.value
-        solution, self.nodes, self.search = maximum.solution, maximum.nodes, maximum.search
-        self._pinned, self._peaks, self._rivals = maximum.pinned, maximum.peaks, maximum.rivals
+        self._without_effect = independent.solve(start, tolerance=1e-4).optimum
+        maximum, self._value_without_effect = (
+            maximise(solver.likelihood, self._without_effect),
+            self._without_effect.value,
+        )
+        solution, self.nodes = maximum.solution, maximum.nodes
+        self._pinned, self._peaks_met, self._rivals = maximum.pinned, maximum.peaks, maximum.rivals
         if isinstance(solver, FixedRule) and solution.optimum.converged:
-            self.nodes, self._peaks, self._rivals = solver.nodes, [], []
+            self.nodes, self._peaks_met, self._rivals = solver.nodes, [], []
             if not self._pinned.any():
                 solution = solver.measured(solver.solve(solution.optimum.x))
                 if abs(solution.optimum.x[-1]) < 1e-3:
@@ -160,6 +160,14 @@ class OrdinalFit(Prediction, Inference, Fit):
         slopes = {name: getattr(found, name) for name in ("upper_slope", "lower_slope", "weight_slope")}
         in_order = {name: solver.likelihood.panel.original_rows(values) for name, values in slopes.items()}
         return replace(solution, evaluation=replace(found, **in_order))
+
+    @cached_property
+    def _peaks(self) -> list[Optimum]:
+        """Starts for profiles: local optima, and for `decay` the best points at each scanned `rho`."""
+        if self._peaks_met is not None:
+            return self._peaks_met
+        scanned = maximise(self._solver().likelihood, self._without_effect, surveying=False).peaks
+        return [*(scanned or []), *self._rivals]
 
     def _require_probabilities(self, partial: Array, labels: pd.Index) -> None:
         x = uncrossed(self._rows, self.optimum.x, self._separation, self._spacings, partial)

@@ -1,0 +1,66 @@
+"""The quick ways to the maximum, against the plain ones."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import most_bridge as mb
+from most_bridge.likelihood.ordinal import scale_scan
+from most_bridge.likelihood.ordinal.links import LINKS
+from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
+from most_bridge.likelihood.ordinal.quadrature import log_rule
+from most_bridge.likelihood.ordinal.search import maximise
+from most_bridge.likelihood.ordinal.settling import Settler
+from most_bridge.likelihood.ordinal.stand_in import StandIn
+from tests.ordinal.test_ordinal_engine import differences, problem
+from validation.benchmarks.untuned import untidy
+from validation.recovery.ordinal import fit_trial, small_study
+
+
+def long_study(loading):
+    return mb.most(
+        "state ~ factor(yprev) + time + tx + age", untidy(6, 200), subject="id", time="visit", loading=loading
+    )
+
+
+@pytest.mark.parametrize("link", ["logit", "cloglog"])
+def test_the_stand_in_has_exact_derivatives(link):
+    rows, subject, loading, x = problem(3, np.random.default_rng(1).integers(1, 40, 300))
+    likelihood = MarginalLikelihood(replace(rows, columns=rows.columns / 3), LINKS[link], subject, loading)
+    point = likelihood.point(x)
+    found = likelihood.evaluate(point, likelihood.centre(point), log_rule(15))
+    stand_in = StandIn(likelihood, found, point.jacobian[None, :2])
+
+    def trial(scales):
+        return stand_in.evaluate(np.array([0]), scales[None])
+
+    scales = np.array([0.7, 0.2])
+    assert_allclose(trial(scales).gradient[0], differences(lambda x: trial(x).value[0], scales), rtol=1e-5)
+    assert_allclose(trial(scales).hessian[0], differences(lambda x: trial(x).gradient[0], scales), rtol=1e-5)
+
+
+def test_on_long_subjects_the_stand_in_is_the_profile_in_the_scale():
+    fit = long_study("flat")
+    likelihood, x = fit._solver().likelihood, fit.optimum.x
+    settler = Settler(likelihood)
+    found = settler.solve(x).evaluation
+    assert scale_scan._has_long_subjects(likelihood, found)
+    for rung in scale_scan._rungs_of_stand_in(likelihood, found, abs(x[-1])):
+        exact = settler.solve(np.append(rung.others, rung.scale), settler.box.holding(-1, rung.scale)).optimum
+        assert abs(rung.value - exact.value) < 0.05
+        assert rung.rising == (exact.gradient[-1] < 0)
+
+
+def test_a_survey_finds_what_the_scan_finds():
+    fits = [long_study("decay"), *(fit_trial(small_study(np.random.default_rng(seed))) for seed in range(12))]
+    surveyed = [fit for fit in fits if fit._peaks_met is None]
+    assert 5 <= len(surveyed) < len(fits)
+    for fit in surveyed:
+        scanned = maximise(fit._solver().likelihood, fit._without_effect, surveying=False)
+        assert abs(scanned.solution.optimum.value + fit.llf) < 1e-4
+
+
+def test_a_survey_notes_a_second_peak():
+    assert any("another peak, 0.51 lower" in note for note in long_study("decay").notes)
