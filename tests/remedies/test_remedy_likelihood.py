@@ -6,6 +6,7 @@ import pytest
 
 import most_bridge as mb
 from most_bridge.likelihood.ordinal.rows import MANY_COLUMNS
+from most_bridge.likelihood.remedies import wide
 from tests.faults import models
 from tests.remedies.studies import BOTH, FAMILIES, VOLATILITY, WINDOW, fit, plain_loglik, study, with_both
 from validation.benchmarks.untuned import untidy
@@ -39,11 +40,13 @@ def test_equals_the_plain_likelihood(family):
         ("gaussian", f"y ~ yprev + {WIDE}", {"loading": "tied", **BOTH}),
         ("gaussian", f"y ~ yprev + {WIDE}", {"loading": "decay", **WINDOW}),
         ("logit", f"y ~ yprev + {WIDE}", {"loading": "~ yprev", "partial": "~ yprev", "constraint": [4], **BOTH}),
+        ("gaussian", "y ~ yprev + site", {"loading": "decay", **BOTH}),
+        ("logit", "y ~ site + yprev", {"loading": "flat", **BOTH}),
     ],
 )
 def test_derivatives(family, formula, arguments):
-    table = own_times(study(family, 70 if WIDE in formula else 30, sigma_v=0.2))
-    table["w"] = 1 + table.id % 2 / 4
+    table = own_times(study(family, 70 if WIDE in formula or "site" in formula else 30, sigma_v=0.2))
+    table["w"], table["site"] = 1 + table.id % 2 / 4, [f"s{row % 26}" for row in range(len(table))]
     table[WIDE.split(" + ")] = np.random.default_rng(1).normal(size=(len(table), MANY_COLUMNS))
     found = fit(table[table.time < 4 + table.id % 4], family, formula, **arguments)
     likelihood, x = found._likelihood(), found.optimum.x + 0.02
@@ -54,6 +57,30 @@ def test_derivatives(family, formula, arguments):
     np.testing.assert_allclose(here.gradient, [(a.value - b.value) / 2e-4 for a, b in ends], atol=2e-5, rtol=1e-6)
     hessian = [(a.gradient - b.gradient) / 2e-4 for a, b in ends]
     np.testing.assert_allclose(here.information.corner, hessian, atol=1e-3, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "arguments"),
+    [
+        ("y ~ yprev * visit + date + site", {"family": "gaussian", "loading": "tied", **BOTH}),
+        (f"y ~ 0 + site + yprev + {WIDE}", {"family": "gaussian", "loading": "flat", **WINDOW}),
+        ("state ~ factor(yprev) + date + site", {"loading": "flat", "cluster": "id", **WINDOW}),
+        (f"state ~ yprev + site + tx + {WIDE}", {"loading": "none", "partial": "~ tx", **BOTH}),
+    ],
+    ids=["tied", "no intercept", "clusters", "partial"],
+)
+def test_wide_columns_give_the_fit_of_narrow_ones(formula, arguments, monkeypatch):
+    table = untidy(150, 5, covariates=MANY_COLUMNS, sites=30)
+    table["date"], table["x1"] = 1e9 + table["age"], table["x1"] * 1e-9
+    found = mb.most(formula, table, subject="id", time="visit", **arguments)
+    monkeypatch.setattr(wide, "MANY_COLUMNS", 1000)
+    plain = mb.most(formula, table, subject="id", time="visit", **arguments)
+    assert found._predictor.wide is not None and plain._predictor.wide is None
+    assert found.llf == pytest.approx(plain.llf, abs=2e-5)
+    assert found.loglik_at(found.estimates) == pytest.approx(found.llf, abs=2e-5)
+    assert ((found.params - plain.params).abs() < 1e-3 * plain.bse).all()
+    np.testing.assert_allclose(found.bse, plain.bse, rtol=1e-4)
+    np.testing.assert_allclose(found.predict(), plain.predict(), atol=1e-4)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

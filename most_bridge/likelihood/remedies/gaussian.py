@@ -3,7 +3,6 @@
 import numpy as np
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.likelihood.ordinal.rows import weighted_gram
 from most_bridge.likelihood.remedies.integral import Evaluation, Integral, Nodes
 from most_bridge.likelihood.remedies.predictor import Lines, Predictor
 
@@ -64,27 +63,29 @@ class GaussianIntegral(Integral):
         pulls = np.array([2 * by_a * residual + by_b * weight, by_b * residual + 2 * by_c * weight])
         gradient, information = lines.chain(pulls, -np.array([[2 * by_a, by_b], [by_b, 2 * by_c]]))
 
-        # The slopes of each subject's three sums, log sigma and sigma_v. Only the first two involve every parameter.
-        inner, few = np.zeros((5, len(x), count)), predictor.weighing
+        # The slopes of each subject's three sums, log sigma and sigma_v, in the parameters that are not wide.
+        narrow = predictor.narrow
+        inner, weighing = np.zeros((5, len(narrow), count)), np.searchsorted(narrow, predictor.weighing)
         for line, values in enumerate(lines.values):
             inner[line, : lines.slopes.shape[1]] = np.add.reduceat(lines.slopes[0] * values, self.starts, axis=1)
         for line, values in enumerate(lines.values, 1):
-            inner[line, few] += np.add.reduceat(lines.weight_slopes * values, self.starts, axis=1)
-        inner[0] *= 2
-        inner[2, few] *= 2
+            inner[line, weighing] += np.add.reduceat(lines.weight_slopes * values, self.starts, axis=1)
+        inner[::2] *= 2
         for line, index in ((3, predictor.fixed - 1), (4, predictor.sigma_v)):
             if index is not None:
-                inner[line, index], gradient[index], few = 1, means[line].sum(), np.union1d(few, index)
-        mixed = np.einsum("ijs,jps->ips", hessians, inner[:, few])
-        by_few = (inner[:2] @ mixed[:2].mT).sum(axis=0)
-        by_few[few] += (inner[2:, few] @ mixed[2:].mT).sum(axis=0)
-        # Completing the square in the first two sums leaves symmetric products. With one variance, a has no part.
-        (aa, ab), (_, bb) = hessians[:2, :2]
-        if aa.any():
-            shared = np.divide(ab, bb, out=np.zeros(count), where=bb != 0)
-            lost = weighted_gram(inner[1] + shared * inner[0], bb) + weighted_gram(inner[0], aa - shared * ab)
-        else:
-            lost = weighted_gram(inner[1], bb)
-        lost[:, few], lost[few] = by_few, by_few.T
-        information -= lost
+                inner[line, np.searchsorted(narrow, index)], gradient[index] = 1, means[line].sum()
+        mixed = np.einsum("ijs,jps->ips", hessians, inner)
+        information[narrow[:, None], narrow] -= (inner @ mixed.mT).sum(axis=0)
+        if (wide := predictor.wide) is not None:
+            by_a, by_b = np.repeat(mixed[:2], self.lengths, axis=2)
+            wide.border(information, narrow, -2 * residual * by_a - weight * by_b)
+            # Completing the square in the first two sums leaves symmetric products. With one variance, a has no part.
+            (aa, ab), (_, bb) = hessians[:2, :2]
+            shared, rows = np.divide(ab, bb, out=np.zeros(count), where=bb != 0), np.arange(len(weight))
+            for shares, weights in (
+                (weight + 2 * residual * shared.repeat(self.lengths), bb),
+                (2 * residual, aa - shared * ab),
+            ):
+                if weights.any():
+                    information[wide.at, wide.at] -= wide.mixed_gram(shares, rows, self.lengths.cumsum(), weights)
         return self.result(value, gradient, information, effects, pulls)

@@ -91,7 +91,7 @@ class OrdinalIntegral(Integral):
         lines, sigma_v = self.lines(x), self.predictor.sigma_v
         if not self.allows(lines):
             return None
-        value, lost = 0.0, np.zeros((len(x), len(x)))
+        value, loss = 0.0, _Loss(self.predictor)
         # For each row, in its upper argument, its lower one, its weight of u and sigma_v: 4 slopes, then 10 curvatures.
         by_row, effects = np.empty((14, len(self.weights))), np.empty((2, len(self.starts)))
         for nodes in self.batches(self.everyone, self.rungs):
@@ -103,7 +103,8 @@ class OrdinalIntegral(Integral):
             real = cells.weights > 0
             by_row[:, cells.rows[real]] = (means * cells.weights)[:, real]
             if shares[0].size > 1:
-                lost += self._score_covariance(cells, nodes, shares, lines, stretch)
+                loss.add(cells, *self._scores(cells, nodes, shares, lines, stretch))
+        lost = loss.total()
         slopes, curvatures = by_row[:4], by_row[4 + np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])]
         gradient, information = lines.chain(slopes[:3], curvatures)
         if sigma_v is not None:
@@ -138,48 +139,63 @@ class OrdinalIntegral(Integral):
         means[13] = -mean(by_u[:1] * nodes.z**2, upper * upper_change + lower * lower_change)[0]
         return means, stretch
 
-    def _score_covariance(
+    def _scores(
         self, cells: _Cells, nodes: Nodes, shares: Array, lines: Lines, stretch: Array | None
-    ) -> Array:
-        """The information that is lost by not knowing the subjects' effects."""
+    ) -> tuple[Array, Array | None]:
+        """Roots of their posterior covariances, nodes last: in the narrow parameters, and in each row's shift."""
         upper, lower = (_flat(each).swapaxes(1, 2) for each in cells.terms[1:3])
-        (wide, rest), size = lines.split, len(lines.x)
-        narrow = np.concatenate([rest, np.arange(lines.slopes.shape[1], size)])
-        sides, weighing, columns = (
-            each.take(cells.rows, axis=-1) * cells.weights
-            for each in (lines.narrow, lines.weight_slopes, lines.slopes[0, wide])
+        narrow = self.predictor.narrow
+        sides, weighing = (
+            each.take(cells.rows, axis=-1) * cells.weights for each in (lines.slopes, lines.weight_slopes)
         )
         scores, both = np.zeros((len(shares), len(narrow), shares[0].size)), upper + lower
-        scores[:, : len(rest)] = sides[0].swapaxes(0, 1) @ upper + sides[1].swapaxes(0, 1) @ lower
+        scores[:, : sides.shape[1]] = sides[0].swapaxes(0, 1) @ upper + sides[1].swapaxes(0, 1) @ lower
 
         def by_node(values: Array) -> Array:
             return np.broadcast_to(values, shares.shape).reshape(len(shares), 1, -1)
 
         def centred(values: Array) -> Array:
             values = values * by_node(cells.scale) if stretch is not None else values
-            return values - values @ by_node(shares).mT
+            return (values - values @ by_node(shares).mT) * by_node(np.sqrt(shares))
 
-        lost, root = np.empty((size, size)), by_node(np.sqrt(shares))
         scores[:, np.searchsorted(narrow, self.predictor.weighing)] += weighing.swapaxes(0, 1) @ both * by_node(nodes.u)
         if stretch is not None:
             by_sigma_v = -nodes.z * cells.totals(stretch) / cells.scale
             scores[:, narrow.tolist().index(self.predictor.sigma_v)] = by_node(by_sigma_v)[:, 0]
-        scores = centred(scores) * root
-        lost[narrow[:, None], narrow] = _summed_squares(scores)
-        if len(columns):
-            both = centred(both) * root
-            lost[wide, narrow] = columns.reshape(len(columns), -1) @ (both @ scores.mT).reshape(-1, len(narrow))
-            lost[narrow, wide] = lost[wide, narrow].T
-            # A subject's scores in these columns have no more dimensions than it has rows.
-            both = np.linalg.qr(both.mT, mode="r").mT if both.shape[1] < both.shape[2] else both
-            lost[wide, wide] = _summed_squares((both.mT @ columns.transpose(1, 2, 0)).mT)
+        return centred(scores), None if self.predictor.wide is None else centred(both)
+
+
+class _Loss:
+    """The information that is lost by not knowing the subjects' effects: the covariance of their scores."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.wide, self.narrow, self.size = predictor.wide, predictor.narrow, len(predictor.box.lower)
+        self.square = np.zeros((len(self.narrow), len(self.narrow)))
+        self.across = np.zeros((0 if self.wide is None else len(predictor.elapsed), len(self.narrow)))
+        self.mixtures: list[tuple[Array, Indices, Indices]] = []
+
+    def add(self, cells: _Cells, scores: Array, shifts: Array | None) -> None:
+        flat = scores.mT.reshape(-1, scores.shape[1])
+        self.square += flat.T @ flat
+        if shifts is None:
+            return
+        (_, rows, nodes), real = shifts.shape, cells.weights > 0
+        self.across[cells.rows[real]] = (shifts @ scores.mT * cells.weights[..., None])[real]
+        # A subject's scores in the wide columns have no more dimensions than it has rows.
+        shares = (np.linalg.qr(shifts.mT, mode="r") if rows < nodes else shifts.mT) * cells.weights[:, None]
+        places = np.broadcast_to(cells.rows[:, None], shares.shape)
+        self.mixtures.append((shares.ravel(), places.ravel(), np.full(shares.size // rows, rows)))
+
+    def total(self) -> Array:
+        lost = np.zeros((self.size, self.size))
+        lost[self.narrow[:, None], self.narrow] = self.square
+        if self.wide is not None and self.mixtures:
+            shares, rows, lengths = map(np.concatenate, zip(*self.mixtures))
+            lost[self.wide.at, self.wide.at] = self.wide.mixed_gram(
+                shares, rows, lengths.cumsum(), np.ones(len(lengths))
+            )
+            self.wide.border(lost, self.narrow, self.across.T)
         return lost
-
-
-def _summed_squares(scores: Array) -> Array:
-    """From (subjects, parameters, nodes)."""
-    flat = scores.mT.reshape(-1, scores.shape[1])
-    return flat.T @ flat
 
 
 def _flat(cells: Array) -> Array:

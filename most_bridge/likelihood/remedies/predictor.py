@@ -8,8 +8,9 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.inference.optimise import Box
-from most_bridge.likelihood.ordinal.rows import MANY_COLUMNS, weighted_gram
+from most_bridge.likelihood.ordinal.rows import MANY_COLUMNS
 from most_bridge.likelihood.ordinal.settling import LARGEST_SCALE
+from most_bridge.likelihood.remedies.wide import Wide
 from most_bridge.structures.loading import Loading, TiedLoading
 
 # At this SD, subjects two SDs either side of the middle differ in scale by a factor of 160,000.
@@ -22,10 +23,10 @@ CROWDED_SIGMA_V, CROWDED_ROWS = 2.0, 20
 class Predictor:
     """The parameters are the `fixed` ones, any working `kappa`, any signed `sigma_v`, and the loading's.
 
-    `design` is (predictors, fixed + 1, rows), with a constant last. Given the working `kappa`, `window` returns how
-    far some columns have moved, as (predictors, columns, rows), and the derivative of that. `lift` spreads those over
-    the design's columns and then the loading's `known` ones. `tie` makes the rows' slopes in the lag from the fixed
-    parameters and a 1.
+    `design` is (predictors, columns, rows): those of the fixed parameters that are not `wide`, and a constant. Given
+    the working `kappa`, `window` returns how far some columns have moved, as (predictors, columns, rows), and the
+    derivative of that. `lift` spreads those over the design's columns and then the loading's `known` ones. `tie` makes
+    the rows' slopes in the lag from the design's coefficients.
     """
 
     design: Array
@@ -37,10 +38,26 @@ class Predictor:
     largest_kappa: float = 0.0
     known: Array | None = None
     tie: Array | None = None
+    wide: Wide | None = None
 
-    @property
+    @cached_property
     def fixed(self) -> int:
-        return self.design.shape[1] - 1
+        return self.design.shape[1] - 1 + (0 if self.wide is None else self.wide.matrix.shape[1])
+
+    @cached_property
+    def designed(self) -> Indices:
+        """The parameters of `design`."""
+        return np.delete(np.arange(self.fixed), slice(0) if self.wide is None else self.wide.at)
+
+    @cached_property
+    def sloped(self) -> Indices:
+        """Those of `Lines.slopes`: the same, and any `kappa`."""
+        return self.designed if self.window is None else np.append(self.designed, self.fixed)
+
+    @cached_property
+    def narrow(self) -> Indices:
+        """All that are not wide."""
+        return np.append(self.designed, np.arange(self.fixed, len(self.box.lower)))
 
     @property
     def kappa(self) -> int | None:
@@ -57,7 +74,7 @@ class Predictor:
     @cached_property
     def weighing(self) -> Indices:
         """The parameters on which the weight of u depends."""
-        tied = range(self.fixed if self.tie is not None else 0)
+        tied = self.designed[: 0 if self.tie is None else None]
         windowed = [self.fixed] * (self.window is not None and self.known is not None)
         own = range(self.loading_start, self.loading_start + (0 if self.loading is None else self.loading.size))
         return np.array([*tied, *windowed, *own], dtype=np.intp)
@@ -68,7 +85,7 @@ class Predictor:
         is_double = len(self.design) > 1 and self.has_volatility and self.loading is not None
         return is_double and self.fixed >= MANY_COLUMNS and len(self.elapsed) < CROWDED_ROWS * self.fixed
 
-    @property
+    @cached_property
     def box(self) -> Box:
         lower, upper = [0.0] * (self.window is not None), [self.largest_kappa] * (self.window is not None)
         if self.has_volatility:
@@ -85,8 +102,8 @@ class Lines:
     def __init__(self, predictor: Predictor, x: Array, like: "Lines | None" = None) -> None:
         """`like` lends its window, if that has the same `kappa`."""
         self.predictor, self.x, kappa = predictor, x, predictor.kappa
-        self.coefficients, self.own = np.append(x[: predictor.fixed], 1), x[predictor.loading_start :]
-        self.to_design, self.to_known = np.hsplit(predictor.lift, [predictor.fixed + 1])
+        self.coefficients, self.own = np.append(x[predictor.designed], 1), x[predictor.loading_start :]
+        self.to_design, self.to_known = np.hsplit(predictor.lift, [len(self.coefficients)])
         self.window: tuple[Array, Array] | None = None
         if predictor.window is not None:
             self.window = (
@@ -103,6 +120,8 @@ class Lines:
         predictor, scales = self.predictor, 0 if self.loading is None else self.loading.scales
         values = np.empty((len(predictor.design) + 1, len(predictor.elapsed)))
         values[:-1] = self.coefficients @ predictor.design
+        if predictor.wide is not None:
+            values[:-1] += predictor.wide.matrix @ self.x[predictor.wide.at]
         if self.window is not None:
             values[:-1] += (self.to_design @ self.coefficients) @ self.window[0]
         values[-1] = self.own[:scales] @ self.weight_slopes[len(predictor.weighing) - len(self.own) :][:scales]
@@ -110,7 +129,7 @@ class Lines:
 
     @cached_property
     def slopes(self) -> Array:
-        """Of the predictors in the fixed parameters and any `kappa`: (predictors, parameters, rows)."""
+        """Of the predictors in the parameters of `Predictor.sloped`: (predictors, parameters, rows)."""
         if self.window is None:
             return self.predictor.design[:, :-1]
         slopes = np.empty(self.predictor.design.shape)
@@ -120,23 +139,14 @@ class Lines:
         slopes[:, -1] = (self.to_design @ self.coefficients) @ self.window[1]
         return slopes
 
-    @cached_property
-    def split(self) -> tuple[slice, Indices]:
-        """The lines of `slopes`: a long run that is the same in every predictor, if there is one, and the others."""
-        slopes, start, length = self.slopes, 0, 0
-        if slopes.shape[1] >= MANY_COLUMNS:
-            same = np.append((slopes[:1] == slopes[1:]).all(axis=(0, 2)), False)
-            same[self.predictor.fixed :] = False  # kappa may also move the weight of u
-            start = int(same.argmax())
-            length = int(same[start:].argmin())
-        stop = start + length * (length >= MANY_COLUMNS)
-        return slice(start, stop), np.concatenate([np.arange(start), np.arange(stop, slopes.shape[1])])
-
-    @cached_property
-    def narrow(self) -> Array:
-        """Those others."""
-        rest = self.split[1]
-        return self.slopes if len(rest) == self.slopes.shape[1] else self.slopes[:, rest]
+    def columns(self) -> Array:
+        """The same in all the fixed parameters."""
+        predictor = self.predictor
+        columns = np.empty((len(self.slopes), predictor.fixed, len(predictor.elapsed)))
+        columns[:, predictor.designed] = self.slopes[:, : len(predictor.designed)]
+        if (wide := predictor.wide) is not None:
+            columns[:, wide.at] = (wide.matrix @ np.eye(wide.matrix.shape[1])).T
+        return columns
 
     @cached_property
     def weight_slopes(self) -> Array:
@@ -154,17 +164,21 @@ class Lines:
     def by_row(self, pulls: Array) -> Array:
         """Each row's share of `gradient`: (parameters, rows)."""
         shares = np.zeros((len(self.x), pulls.shape[1]))
-        shares[: self.slopes.shape[1]] = np.einsum("cpn,cn->pn", self.slopes, pulls[:-1])
+        shares[self.predictor.sloped] = np.einsum("cpn,cn->pn", self.slopes, pulls[:-1])
+        if (wide := self.predictor.wide) is not None:
+            shares[wide.at] = self.columns()[0, wide.at] * pulls[:-1].sum(axis=0)
         shares[self.predictor.weighing] += self.weight_slopes * pulls[-1]
         return shares
 
     def gradient(self, pulls: Array) -> Array:
         """Of the sum of `pulls` times `values`."""
         predictor, gradient = self.predictor, np.zeros(len(self.x))
-        gradient[: predictor.fixed] = (predictor.design[:, :-1] @ pulls[:-1, :, None]).sum(axis=0)[:, 0]
+        gradient[predictor.designed] = (predictor.design[:, :-1] @ pulls[:-1, :, None]).sum(axis=0)[:, 0]
+        if predictor.wide is not None:
+            gradient[predictor.wide.at] = pulls[:-1].sum(axis=0) @ predictor.wide.matrix
         if self.window is not None:
             moved, slope = ((each @ pulls[:-1, :, None]).sum(axis=0)[:, 0] @ self.to_design for each in self.window)
-            gradient[: predictor.fixed] += moved[:-1]
+            gradient[predictor.designed] += moved[:-1]
             gradient[predictor.fixed] = slope @ self.coefficients
         gradient[predictor.weighing] += self.weight_slopes @ pulls[-1]
         return gradient
@@ -172,17 +186,16 @@ class Lines:
     def chain(self, pulls: Array, curvatures: Array) -> tuple[Array, Array]:
         """The gradient and the information, from each row's slopes in `values` and its information about them."""
         predictor, size, slopes, weighing = self.predictor, len(self.x), self.slopes, self.predictor.weighing
-        gradient, information, count = self.gradient(pulls), np.zeros((size, size)), slopes.shape[1]
-        across = np.zeros((count, len(weighing)))
-        wide, rest = self.split
-        for own, row in zip(slopes, curvatures):
-            information[:count, rest] += own @ np.einsum("cpn,cn->pn", self.narrow, row[:-1]).T
-            across += own @ (self.weight_slopes * row[-1]).T
-        if len(rest) < count:
-            information[rest, wide] = information[wide, rest].T
-            information[wide, wide] = weighted_gram(slopes[0, wide], curvatures[:-1, :-1].sum(axis=(0, 1)))
-        information[:count, weighing] += across
-        information[weighing, :count] += across.T
+        gradient, information, sloped = self.gradient(pulls), np.zeros((size, size)), predictor.sloped
+        bent = [np.einsum("cpn,cn->pn", slopes, row[:-1]) for row in curvatures[:-1]]
+        information[sloped[:, None], sloped] = sum(own @ each.T for own, each in zip(slopes, bent))
+        across = np.einsum("cpn,cn->pn", slopes, curvatures[-1, :-1]) @ self.weight_slopes.T
+        information[sloped[:, None], weighing] += across
+        information[weighing[:, None], sloped] += across.T
+        if (wide := predictor.wide) is not None:
+            information[wide.at, wide.at] = wide.gram(curvatures[:-1, :-1].sum(axis=(0, 1)))
+            wide.border(information, sloped, np.sum(bent, axis=0))
+            wide.border(information, weighing, self.weight_slopes * curvatures[-1, :-1].sum(axis=0))
         information[weighing[:, None], weighing] += self.weight_slopes @ (self.weight_slopes * curvatures[-1, -1]).T
         # Every second derivative of the values involves kappa, or rho, or the tied loading's later scale.
         curved = [] if predictor.kappa is None else [predictor.kappa]

@@ -12,6 +12,7 @@ from most_bridge.errors import SpecError, refuse_past
 from most_bridge.formula import Design
 from most_bridge.likelihood.remedies.gaussian import GaussianIntegral
 from most_bridge.likelihood.remedies.predictor import Lines
+from most_bridge.likelihood.remedies.wide import Turn, Wide
 from most_bridge.models.most.call import MostSpec
 from most_bridge.models.most.linear import LinearMostFit
 from most_bridge.models.most.linear_rows import LinearMostRows
@@ -36,8 +37,7 @@ class LinearRemedyFit(Remedied, TransitionMethods, LinearMostRows):  # type: ign
         self._outcome_scale = self._regression.scale
         self._shift = -self.nobs * float(np.log(self._outcome_scale))
         refuse_past(MOST_CELLS, plain.exog.size, "Rows times coefficients", "Use fewer rows or terms.")
-        self._lay_out()
-        start = np.append(plain.evaluation.coefficients, np.log(plain.sigma / self._outcome_scale))
+        start = np.append(self._lay_out(plain.evaluation.coefficients), np.log(plain.sigma / self._outcome_scale))
         self._maximise_from(start, self._rescaled(plain.loading_x, 1 / self._outcome_scale), plain.llf)
         self.sigma = float(self._fixed_values(self.optimum.x)[-1])
         self.loading_x = self._rescaled(self._own, self._outcome_scale)
@@ -51,25 +51,34 @@ class LinearRemedyFit(Remedied, TransitionMethods, LinearMostRows):  # type: ign
     def _rescaled(self, loading_x: Array, unit: float) -> Array:
         return loading_x * np.where(np.arange(len(loading_x)) < (self.loading.scales if self.loading else 0), unit, 1)
 
-    def _lay_out(self) -> None:
+    def _lay_out(self, start: Array) -> Array:
+        """Returns the plain fit's working coefficients, `start`, as ours."""
         regression, frame, lag = self._regression, self.transitions.frame, self.transitions.lag
-        # The residual is the last standard row less the others' fit. Log sigma has a column of zeros.
-        design = np.vstack([-regression.standard[:-1], np.zeros(self.nobs), regression.standard[-1]])
-        self._to_coefficients = np.column_stack(
-            [regression.transform, np.zeros(regression.size), regression.least_squares]
-        )
-        self._columns, lift, known, tie = None, np.empty((0, 0)), None, None
+        self._columns, lift, known, moves = None, np.empty((0, 0)), None, np.zeros(regression.size, dtype=bool)
         if self.spec.memory == "window":
             designs: list[Design] = [each for each in (self.design, self.loading_design) if each]
             if self.spec.loading == "tied" and not is_affine(designs, lag):
                 raise SpecError(f'With a window, loading="tied" needs a straight line in {lag}. Use loading="decay".')
             self._columns = WindowColumns(self.spec, self.transitions, designs)
             known = None if self.loading_design is None else self.loading_design.matrix(frame)
-            mean = np.vstack([np.eye(len(design))[-1], self._to_coefficients]) / -self._outcome_scale
+            moves = np.isin(np.arange(regression.size) + 1, self._columns.moved)
+        slopes = self._slope_design(frame) if isinstance(self.loading, TiedLoading) else None
+        moves = moves if slopes is None else moves | slopes.any(axis=0)
+        standard, transform = regression.standard[:-1], regression.transform
+        turn = Turn.of(self.one_lag_exog, standard, transform / self._outcome_scale, moves, 0)
+        if turn is not None:
+            standard, start = turn.matrix.T @ standard, np.linalg.solve(turn.matrix, start)
+            transform = turn.transform * self._outcome_scale
+        # The residual is the last standard row less the others' fit. Log sigma has a column of zeros.
+        design = np.vstack([-standard, np.zeros(self.nobs), regression.standard[-1]])
+        self._transform = transform
+        to_coefficients = np.column_stack([transform, np.zeros(regression.size), regression.least_squares])
+        if self._columns is not None:
+            mean = np.vstack([np.eye(len(design))[-1], to_coefficients]) / -self._outcome_scale
             lift = block_diag(mean, np.eye(0 if known is None else known.shape[1]))[self._columns.moved]
-        if isinstance(self.loading, TiedLoading):
-            tie = self._slope_design(frame) @ self._to_coefficients
-        self._set_predictor(design[None], lift, known, tie)
+        wide = None if turn is None else Wide(turn.wide.at, -turn.wide.matrix)
+        self._set_predictor(design[None], lift, known, wide, None if slopes is None else slopes @ to_coefficients)
+        return start
 
     def _window_changes(self, working: float) -> tuple[Array, Array]:
         assert self._columns is not None
@@ -81,10 +90,11 @@ class LinearRemedyFit(Remedied, TransitionMethods, LinearMostRows):  # type: ign
 
     def _fixed_values(self, x: Array) -> Array:
         size = self._regression.size
-        return np.append(self._regression.coefficients(x[:size]), np.exp(x[size]) * self._outcome_scale)
+        coefficients = self._regression.least_squares + self._transform @ x[:size]
+        return np.append(coefficients, np.exp(x[size]) * self._outcome_scale)
 
     def _fixed_working(self, values: Array) -> Array:
-        standard = np.linalg.solve(self._regression.transform, values[:-1] - self._regression.least_squares)
+        standard = np.linalg.solve(self._transform, values[:-1] - self._regression.least_squares)
         return np.append(standard, np.log(values[-1] / self._outcome_scale))
 
     @cached_property
@@ -93,7 +103,7 @@ class LinearRemedyFit(Remedied, TransitionMethods, LinearMostRows):  # type: ign
 
     def cov_params(self) -> pd.DataFrame:
         size, names = self._regression.size, self.params.index
-        return pd.DataFrame(self._regression.covariance(self.surface.covariance[:size, :size]), names, names)
+        return pd.DataFrame(self._transform @ self.surface.covariance[:size, :size] @ self._transform.T, names, names)
 
     @property
     def covariance_root(self) -> Array:
@@ -102,7 +112,7 @@ class LinearRemedyFit(Remedied, TransitionMethods, LinearMostRows):  # type: ign
         values, vectors = np.linalg.eigh(self.surface.covariance)
         root = vectors * np.sqrt(np.maximum(values, 0))
         root[start:] *= self._rescaled(np.ones(len(self._own)), self._outcome_scale)[:, None]
-        return np.vstack([self._regression.transform @ root[:size], root[size + 1 :], root[size]])
+        return np.vstack([self._transform @ root[:size], root[size + 1 :], root[size]])
 
     @property
     def rho_scan(self) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from most_bridge.likelihood.ordinal.separation import find_separation
 from most_bridge.likelihood.remedies.ordinal import OrdinalIntegral
 from most_bridge.likelihood.remedies.predictor import Lines
 from most_bridge.likelihood.remedies.scales import ScaledLink, scale_rule
+from most_bridge.likelihood.remedies.wide import Turn, Wide
 from most_bridge.models.gaussian_shared import known_groups
 from most_bridge.models.most.ordinal import OrdinalMostFit
 from most_bridge.models.most.remedy import MOST_CELLS, Remedied
@@ -45,7 +46,7 @@ class OrdinalRemedyFit(Remedied, OrdinalMostFit):  # type: ignore[misc]
         self._unit = 1.0 if self.spec.volatility == "subject" else self._unit
         self._weights = None if model.weights is None else model.weights / self._unit
         self._lay_out(model.frame)
-        self._maximise_from(plain[: rows.size], plain[rows.size :], self.llf)
+        self._maximise_from(self._scaling.working(self.theta)[: rows.size], plain[rows.size :], self.llf)
         self.theta, self.search, self._rivals = self._scaling.natural(self.optimum.x), self._found.search, []
         self._evaluation, lines = self._found.solution.evaluation, Lines(self._predictor, self.optimum.x)
         self.loading = lines.loading
@@ -57,7 +58,7 @@ class OrdinalRemedyFit(Remedied, OrdinalMostFit):  # type: ignore[misc]
             self.loading_design = averaging(self.loading_design)
         if not self.converged:
             return
-        upper, lower = lines.slopes[:, rows.intercepts : rows.size]
+        upper, lower = lines.columns()[:, rows.intercepts : rows.size]
         gaps = (upper - lower)[len(lower) - len(rows.gap_columns) :]
         offset, offset_of = rows.offset, self.predictors.design.offset
         if offset is not None:
@@ -69,21 +70,37 @@ class OrdinalRemedyFit(Remedied, OrdinalMostFit):  # type: ignore[misc]
 
     def _lay_out(self, frame: Frame) -> None:
         rows, predictors, k = self._rows, self.predictors, self._rows.intercepts
-        design = np.zeros((2, rows.size + 1, len(rows)))
-        design[:, k:-1] = rows.columns
-        design[0, rows.size - len(rows.gap_columns) : -1] += rows.gap_columns
-        design[:, -1] = 0 if rows.offset is None else rows.offset
-        design[0, :k], design[1, :k] = (rows.level == np.arange(k)[:, None] + side for side in (1, 0))
-        design[0, -1, rows.level == 0], design[1, -1, rows.level == k] = EDGE, -EDGE
-        lift, known = np.empty((0, 0)), None
+        known = None
         if self.spec.memory == "window":
             designs: list[Design] = [
                 each for each in (predictors.design, predictors.partial_design, self.loading_design) if each
             ]
             self._columns = WindowColumns(self.spec, self.transitions, designs)
             known = None if self.loading_design is None else self.loading_design.matrix(frame)
+        design = np.zeros((2, rows.size + 1, len(rows)))
+        design[:, k:-1] = rows.columns
+        wide = self._turn(design[:, k : k + self.one_lag_exog.shape[1]])
+        design[0, rows.size - len(rows.gap_columns) : -1] += rows.gap_columns
+        design[:, -1] = 0 if rows.offset is None else rows.offset
+        design[0, :k], design[1, :k] = (rows.level == np.arange(k)[:, None] + side for side in (1, 0))
+        design[0, -1, rows.level == 0], design[1, -1, rows.level == k] = EDGE, -EDGE
+        lift = np.empty((0, 0))
+        if self._columns is not None:
             lift = self._lift(self._columns.moved, 0 if known is None else known.shape[1])
-        self._set_predictor(design, lift, known)
+        self._set_predictor(design, lift, known, wide)
+
+    def _turn(self, columns: Array) -> Wide | None:
+        """Change the main `columns` of both predictors, and the scaling with them, so that many are wide."""
+        scaling, main = self._scaling, columns.shape[1]
+        moves = np.isin(np.arange(main) + 2, [] if self._columns is None else self._columns.moved)
+        turn = Turn.of(self.one_lag_exog, columns[0], scaling.transform[:main, :main], moves, self._rows.intercepts)
+        if turn is None:
+            return None
+        columns[:] = turn.matrix.T @ columns[0]
+        scaling.transform[:main, :main] = turn.transform
+        scaling.shift[:, :main] = scaling.shift[:, :main] @ turn.matrix
+        scaling.shift[:, : turn.indicators] = 0  # They are not centred.
+        return turn.wide
 
     def _lift(self, moved: Indices, known: int) -> Array:
         """Also notes which of the window's `moved` columns each of ours is, and its multiple at a row's two cuts."""

@@ -19,6 +19,7 @@ from most_bridge.likelihood.remedies.integral import Integral
 from most_bridge.likelihood.remedies.predictor import Predictor
 from most_bridge.likelihood.remedies.search import CLOSE, EXACT, Solver, maximise
 from most_bridge.likelihood.remedies.spring import Spring
+from most_bridge.likelihood.remedies.wide import Wide
 from most_bridge.models.fit import Key, Parameters
 from most_bridge.models.gaussian_shared import group_index
 from most_bridge.models.most.call import MostSpec
@@ -69,11 +70,16 @@ class Remedied:
 
     # Fitting
 
-    def _set_predictor(self, design: Array, lift: Array, known: Array | None, tie: Array | None = None) -> None:
-        """`lift` has a row for each of the window's moving columns."""
+    def _set_predictor(
+        self, design: Array, lift: Array, known: Array | None, wide: Wide | None, tie: Array | None = None
+    ) -> None:
+        """`lift` has a row for each of the window's moving columns. The columns that are `wide` are dropped here."""
         window, upper = (None, 0.0) if self.window is None else (self._window_changes, self.window.fading.upper)
         elapsed, volatile = self.transitions.elapsed, self.spec.volatility == "subject"
-        self._predictor = Predictor(design, elapsed, self.loading, volatile, window, lift, upper, known, tie)
+        if wide is not None:
+            design, lift = np.delete(design, wide.at, axis=1), np.delete(lift, wide.at, axis=1)
+            tie = None if tie is None else np.delete(tie, wide.at, axis=1)
+        self._predictor = Predictor(design, elapsed, self.loading, volatile, window, lift, upper, known, tie, wide)
 
     def _maximise_from(self, fixed: Array, loading: Array, plain_llf: float) -> None:
         predictor = self._predictor
