@@ -40,7 +40,7 @@ most_lme <- function(formula, data, subject, loading = "decay", start = NULL, la
     fit$beta <- setNames(replace(beta, !outer, if (inherits(fit, "gls")) coef(fit) else fixef(fit)), colnames(design$x))
     fit
   }
-  best <- c(if (is.null(start)) rule$start else rule$started(start, 2), lm.fit(design$x, design$y)$coefficients[outer])
+  best <- c(if (is.null(start)) rule$start else rule$from_given(start, 2), lm.fit(design$x, design$y)$coefficients[outer])
   if (length(best)) {
     free <- rep(Inf, sum(outer))
     best <- nlminb(best, function(parameters) -suppressWarnings(fit_at(parameters))$logLik,
@@ -93,7 +93,7 @@ most_design <- function(formula, data, loading, lag, elapsed) {
 
 # A loading in coordinates whose scales are signed, so that a standard deviation of 0 is an ordinary point:
 # their box, `weights(coordinates, phi)`, `report(coordinates)` and its inverse `coordinates(values)`, and
-# `scaled(sigma_u, shape)`, the coordinates for a shape like `start`. `started(x, at)` takes in a user's starting values,
+# `scaled(sigma_u, shape)`, the coordinates for a shape like `start`. `from_given(x, at)` takes in a user's starting values,
 # which have rho at that place.
 loading_rule <- function(kind, elapsed, known = NULL) {
   signed <- function(x) if (x[1] < 0 || (x[1] == 0 && x[length(x)] < 0)) -x else x
@@ -119,12 +119,12 @@ loading_rule <- function(kind, elapsed, known = NULL) {
       unit <- min(1, median(gaps[gaps > 0]), na.rm = TRUE)
       elapsed <- elapsed / unit
       largest <- c(Inf, Inf, largest_rho(elapsed))
-      started <- function(x, at = 3) replace(x, at, x[at]^unit)
+      from_given <- function(x, at = 3) replace(x, at, x[at]^unit)
       list(
-        start = c(0.5, 0.5^(4 / max(elapsed))), lower = c(-Inf, -Inf, 0), upper = largest, started = started,
+        start = c(0.5, 0.5^(4 / max(elapsed))), lower = c(-Inf, -Inf, 0), upper = largest, from_given = from_given,
         weights = function(x, phi) decay_weights(elapsed, x[1], x[2], x[3]),
         report = function(x) two_scales(replace(x, 3, x[3]^(1 / unit))),
-        coordinates = function(values) pmin(started(values[c("s1", "s_inf", "rho")]), largest),
+        coordinates = function(values) pmin(from_given(values[c("s1", "s_inf", "rho")]), largest),
         scaled = function(scale, shape) c(scale, scale * shape[1], shape[2])
       )
     },
@@ -137,7 +137,7 @@ loading_rule <- function(kind, elapsed, known = NULL) {
   )
   size <- (kind != "none") + length(rule$start)
   defaults <- list(
-    lower = rep(-Inf, size), upper = rep(Inf, size), coordinates = identity, started = function(x, at) x,
+    lower = rep(-Inf, size), upper = rep(Inf, size), coordinates = identity, from_given = function(x, at) x,
     scaled = function(scale, shape) scale * c(1, shape)
   )
   utils::modifyList(defaults, rule)

@@ -26,7 +26,7 @@ most_ordinal <- function(formula, data, link = "logit", subject = NULL, loading 
   k <- length(model$cuts)
   fixed <- seq_along(model$names)
   shares <- rev(cumsum(rev(rowsum(model$weights, model$y))))
-  start <- if (!is.null(start)) rule$started(start) else if (length(rule$lower)) rule$scaled(1, rule$start)
+  start <- if (!is.null(start)) rule$from_given(start) else if (length(rule$lower)) rule$scaled(1, rule$start)
   x <- c(qlogis(shares[-1] / shares[1]) / 2 - mean(model$offset), numeric(length(fixed) - k), start)
 
   # The search moves centred, scaled columns, on which it needs a fraction of the iterations.

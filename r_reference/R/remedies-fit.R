@@ -94,7 +94,7 @@ remedy_start <- function(model, start) {
     x[seq_along(model$cuts)] <- qlogis(shares[-1] / shares[1]) / 2 - mean(model$offset)
   }
   if ("loading" %in% model$part) x[model$part == "loading"] <- model$rule$scaled(scale, model$rule$start)
-  if (!is.null(start)) x[model$part %in% c("loading", "kappa", "sigma_v")] <- model$rule$started(start)
+  if (!is.null(start)) x[model$part %in% c("loading", "kappa", "sigma_v")] <- model$rule$from_given(start)
   x
 }
 
