@@ -12,9 +12,10 @@ from most_bridge.structures.random import random_levels
 
 
 def design(fit: Any) -> dict[str, Any]:
-    offset = fit.design.offset(fit.frame.take(fit.rows))
+    # Taking the rows costs more than all the rest, so it is left to the formulas that may need it.
+    offset = fit.design.offset(fit.frame.take(fit.rows)) if "offset" in fit.spec.formula else None
     response = fit.endog if offset is None else fit.endog - offset
-    return {**dict(zip(fit.params.index, fit.exog.T)), "(response)": response}
+    return {**dict(zip(fit.params.index.tolist(), fit.exog.T)), "(response)": response}
 
 
 def reference(fit: Any, timeout: float | None = None, captured: dict[str, float] | None = None) -> dict[str, Any]:

@@ -15,6 +15,8 @@ Likelihood = Callable[[Mapping[Key, float]], float]
 
 # A standard error this large on a log or logit scale gives an interval that is the whole range.
 UNINFORMATIVE = 20.0
+# In standard errors. A step this short from the maximum changes the log-likelihood by 5e-9, far below its tolerance.
+SAME_POINT = 1e-4
 # In R's records only: a summary of the fitted covariance, which R's own fit and its optimum must share.
 COVARIANCE = "fitted covariance"
 # In R's records only: extras that start so are the maxima that other R functions reach.
@@ -41,26 +43,29 @@ def compare(ours: Record, reference: Reference, loglik_at: Likelihood, tolerance
     tolerances = tolerances or Tolerances()
     found = [*_rows(ours, reference.optimum), *_design(ours, reference.optimum, tolerances)]
     if ours.estimates.keys() == reference.optimum.estimates.keys():
-        found += _likelihood(ours, reference, loglik_at, tolerances)
-        found += _optimum(ours, reference, tolerances)
+        optimum = list(_optimum(ours, reference, tolerances))
+        found += _likelihood(ours, reference, loglik_at, tolerances, _is_our_point(ours, optimum))
+        found += optimum
         found += _intervals(ours, reference.optimum, tolerances) if ours.converged else []
 
     own, undetermined = reference.fit, [key for key, reason in ours.reasons.items() if reason == "unidentified"]
     short = own is not None and _gap(reference) > max(tolerances.stopped, tolerances.at(ours.loglik or 0))
-    if own is not None and not short and all(comparison.ok for comparison in found):
+    agrees = _all_ok(found)
+    if own is not None and not short and agrees:
         # As high as ours, R's own fit is either ours or a twin of it, such as -phi when every lag is even.
-        rows = list(_own_fit(ours, own, reference.optimum, tolerances))
-        twins = [key for key, row in rows if not row.ok and key[0] not in ("fixed", COVARIANCE)]
+        rows = dict(_own_fit(ours, own, reference.optimum, tolerances))
+        far = {key: row for key, row in rows.items() if not row.difference <= tolerances.estimate}
+        twins = [key for key, row in far.items() if not row.ok and key[0] not in ("fixed", COVARIANCE)]
         undetermined += twins
-        rows = [(key, row) for key, row in rows if key not in twins]
         # Further from ours than the tolerance, but no further than its small loss in likelihood explains.
-        short = any(row.ok and row.difference > tolerances.estimate for _, row in rows)
-        if short or undetermined:
-            found += [row for _, row in rows]
-        else:
-            found += [row._replace(tolerance=tolerances.estimate) for _, row in rows]
+        short = any(row.ok for row in far.values())
+        kept = [row for key, row in rows.items() if key not in twins]
+        if not (short or undetermined):
+            kept = [Comparison(*row[:5], tolerances.estimate, row.unit) for row in kept]
+        found += kept
+        agrees = _all_ok(kept)
 
-    if not all(comparison.ok for comparison in found):
+    if not agrees:
         verdict = Verdict.MISMATCH
     elif reference.error is not None:
         verdict = Verdict.R_FAILED
@@ -72,6 +77,10 @@ def compare(ours: Record, reference: Reference, loglik_at: Likelihood, tolerance
     named = {"Not determined by the data": undetermined, "On a boundary, so compared by likelihood": boundary}
     notes = [f"{what}: {', '.join(name for _, name in keys)}." for what, keys in named.items() if keys]
     return Check(verdict, tuple(found), ours, reference, (*notes, *reference.notes))
+
+
+def _all_ok(comparisons: list[Comparison]) -> bool:
+    return all([each.difference <= each.tolerance for each in comparisons])
 
 
 def _gap(reference: Reference) -> float:
@@ -101,9 +110,10 @@ def _design(ours: Record, theirs: Record, tolerances: Tolerances) -> Iterator[Co
         if name not in ours.design or name not in theirs.design:
             yield _same("design matrix", f"columns named {name}", name in ours.design, name in theirs.design)
             continue
-        size = theirs.design[name][0]
-        python, r = max(zip(ours.design[name], theirs.design[name]), key=lambda pair: _apart(pair[0], pair[1], size))
-        apart = _apart(python, r, size)
+        (python, mean), (size, their_mean) = ours.design[name], theirs.design[name]
+        r, apart, other = size, _apart(python, size, size), _apart(mean, their_mean, size)
+        if other > apart or math.isnan(other):
+            python, r, apart = mean, their_mean, other
         yield Comparison("design matrix", f"checksum of {name}", python, r, apart, tolerances.design, "relative")
     for key in sorted(ours.estimates.keys() ^ theirs.estimates.keys()):
         layer = "design matrix" if key[0] == "fixed" else "likelihood"
@@ -111,7 +121,7 @@ def _design(ours: Record, theirs: Record, tolerances: Tolerances) -> Iterator[Co
 
 
 def _likelihood(
-    ours: Record, reference: Reference, loglik_at: Likelihood, tolerances: Tolerances
+    ours: Record, reference: Reference, loglik_at: Likelihood, tolerances: Tolerances, is_our_point: bool
 ) -> Iterator[Comparison]:
     def row(where: str, python: float, r: float) -> Comparison:
         return Comparison(
@@ -122,13 +132,26 @@ def _likelihood(
         return
     if reference.at_ours is not None:
         yield row("at our estimates", ours.loglik, reference.at_ours)
-    for where, record in (("at R's optimum", reference.optimum), ("at R's own fit", reference.fit)):
-        if record is not None and record.loglik is not None and record.estimates.keys() >= ours.estimates.keys():
-            try:
-                value = loglik_at({key: record.estimates[key].value for key in ours.estimates})
-            except MostBridgeError:
-                value = math.nan
-            yield row(where, value, record.loglik)
+    points = {
+        where: (record, record.loglik)
+        for where, record in (("at R's optimum", reference.optimum), ("at R's own fit", reference.fit))
+        if record is not None and record.loglik is not None and record.estimates.keys() >= ours.estimates.keys()
+    }
+    for where, (record, loglik) in points.items():
+        # The fit has evaluated its own point already. `loglik_at` is still put to the test, at R's own fit.
+        if is_our_point and record is reference.optimum and len(points) == 2:
+            yield row(where, ours.loglik, loglik)
+            continue
+        try:
+            value = loglik_at({key: record.estimates[key].value for key in ours.estimates})
+        except MostBridgeError:
+            value = math.nan
+        yield row(where, value, loglik)
+
+
+def _is_our_point(ours: Record, optimum: list[Comparison]) -> bool:
+    """Whether every parameter of R's optimum was compared with ours, and is the same."""
+    return sum(row.unit == "SE" and row.difference <= SAME_POINT for row in optimum) == len(ours.estimates)
 
 
 def _optimum(ours: Record, reference: Reference, tolerances: Tolerances) -> Iterator[Comparison]:
@@ -186,12 +209,15 @@ def _intervals(ours: Record, theirs: Record, tolerances: Tolerances) -> Iterator
             continue
         if key in ours.reasons and other.se > UNINFORMATIVE * abs(other.value) > 0:
             continue
-        yield row(f"standard error of {label(key)}", mine.se, other.se, _apart(mine.se, other.se, other.se))
+        name = label(key)
+        yield row(f"standard error of {name}", mine.se, other.se, _apart(mine.se, other.se, other.se))
         for side, python, r in (("lower", mine.lower, other.lower), ("upper", mine.upper, other.upper)):
-            widths = _half_width(link, mine.value, python), _half_width(link, other.value, r)
             # A limit within rounding of the end of its range has no accurate half-width.
-            apart = 0.0 if math.isclose(python, r, rel_tol=1e-13) else _apart(*widths, abs(widths[1]))
-            yield row(f"{side} limit of {label(key)}", python, r, apart)
+            apart = 0.0
+            if not math.isclose(python, r, rel_tol=1e-13):
+                width = _half_width(link, other.value, r)
+                apart = _apart(_half_width(link, mine.value, python), width, abs(width))
+            yield row(f"{side} limit of {name}", python, r, apart)
     for name in ours.extras | theirs.extras:
         if name != COVARIANCE and not name.startswith(SECOND_FIT):
             python, r = ours.extras.get(name, math.nan), theirs.extras.get(name, math.nan)
@@ -206,10 +232,13 @@ def _half_width(link: Link, value: float, limit: float) -> float:
 
 
 def _known(*errors: float) -> float | None:
-    return next((se for se in errors if 0 < se < math.inf), None)
+    for se in errors:
+        if 0 < se < math.inf:
+            return se
+    return None
 
 
 def _informative(estimate: Estimate, link: Link) -> bool:
-    if _known(estimate.se) is None:
+    if not 0 < estimate.se < math.inf:
         return False
-    return link == IDENTITY or estimate.se < UNINFORMATIVE * link.slope(estimate.value)
+    return link is IDENTITY or link == IDENTITY or estimate.se < UNINFORMATIVE * link.slope(estimate.value)

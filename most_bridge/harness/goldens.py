@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +26,10 @@ from most_bridge.harness.validation import ask_r, judge, model_text
 
 FORMAT = "most-bridge golden"
 VERSION = 1
+LONG_COLUMN = 30_000  # rows from which hashing in two threads pays
 RECORD_AGAIN = "Restore it from version control, or record it again from R."
+
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 FilePath = str | os.PathLike[str]
 
@@ -161,20 +165,27 @@ def identity_of(fit: Any) -> tuple[str, dict[str, str]]:
 
 def column_hashes(fit: Any) -> dict[str, str]:
     """A hash of each column that a fit uses: its values in row order and, for a factor, its levels."""
-    hashes, frame = {}, used_frame(fit)
-    for name in sorted(frame.names):
-        column = frame.column(name)
-        if isinstance(column, Factor):
-            content = json.dumps([column.levels, column.ordered]).encode() + column.codes.astype("<i8").tobytes()
-        else:
-            # NaN and zero each have more than one bit pattern.
-            content = np.where(np.isnan(column), np.nan, column + 0.0).astype("<f8").tobytes()
-        hashes[name] = hashlib.sha256(content).hexdigest()[:16]
-    return hashes
+    frame = used_frame(fit)
+    names = sorted(frame.names)
+    if len(frame) < LONG_COLUMN:
+        return {name: _hash_column(frame.column(name)) for name in names}
+    with ThreadPoolExecutor(2) as threads:
+        return dict(zip(names, threads.map(_hash_column, map(frame.column, names))))
+
+
+def _hash_column(column: np.ndarray | Factor) -> str:
+    if isinstance(column, Factor):
+        digest = hashlib.sha256(json.dumps([column.levels, column.ordered]).encode())
+        digest.update(np.ascontiguousarray(column.codes, "<i8").data)
+    else:
+        values = np.asarray(column + 0.0, "<f8")  # NaN and zero each have more than one bit pattern
+        values[np.isnan(values)] = np.nan
+        digest = hashlib.sha256(values.data)
+    return digest.hexdigest()[:16]
 
 
 def _checksum(content: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(content, sort_keys=True, check_circular=False).encode()).hexdigest()[:16]
 
 
 def _number(value: float, digits: int = 17) -> float | str | None:
@@ -184,8 +195,9 @@ def _number(value: float, digits: int = 17) -> float | str | None:
     return None if math.isnan(value) else str(value)
 
 
-def _float(value: float | str | None) -> float:
-    return math.nan if value is None else float(value)
+def _floats(numbers: dict[str, Any]) -> list[Any]:
+    """The inverse of `_number`, for each value of a dict."""
+    return np.array(list(numbers.values()), dtype=float).tolist()
 
 
 def _from_record(record: Record) -> dict[str, Any]:
@@ -203,19 +215,20 @@ def _from_record(record: Record) -> dict[str, Any]:
 
 
 def _to_record(content: dict[str, Any]) -> Record:
+    design, extras = content.get("design", {}), content.get("extras", {})
     return Record(
         None if content["loglik"] is None else float(content["loglik"]),
-        {key_of(name): Estimate(*map(_float, numbers)) for name, numbers in content["estimates"].items()},
+        dict(zip(map(key_of, content["estimates"]), map(Estimate._make, _floats(content["estimates"])))),
         content.get("rows", 0),
         content.get("rows_hash", ""),
-        {name: (_float(size), _float(mean)) for name, (size, mean) in content.get("design", {}).items()},
-        {name: _float(value) for name, value in content.get("extras", {}).items()},
+        {name: (size, mean) for name, (size, mean) in zip(design, _floats(design))},
+        dict(zip(extras, _floats(extras))),
     )
 
 
 def _layout(value: Any, indent: str = "") -> str:
     """JSON with one line for each quantity, so that a diff shows just the quantities that changed."""
     if not (isinstance(value, dict) and value):
-        return json.dumps(value, ensure_ascii=False)
+        return _as_json(value)
     lines = [f"{indent}  {_layout(name)}: {_layout(item, indent + '  ')}" for name, item in value.items()]
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"

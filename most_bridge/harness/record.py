@@ -76,20 +76,25 @@ def native_record(fit: Any, columns: Mapping[str, Any]) -> Record:
     """The record of a native fit, whose design has these columns, each in the order of `fit.rows`."""
     if fit.converged:
         table = fit.tidy(LEVEL)
-        keys = list(zip(table["component"].tolist(), table["name"].tolist()))
-        numbers = zip(*(table[name].tolist() for name in ("estimate", "se", "lower", "upper")))
-        estimates = {key: Estimate(*row) for key, row in zip(keys, numbers)}
+        cells = dict(zip(table.columns.tolist(), table.to_numpy().T.tolist()))
+        numbers = zip(cells["estimate"], cells["se"], cells["lower"], cells["upper"])
+        estimates = dict(zip(zip(cells["component"], cells["name"]), map(Estimate._make, numbers)))
         reasons = {key: reason for reason in ("unidentified", "boundary", "held") for key in getattr(fit, reason)}
     else:
         estimates, reasons = {key: Estimate(value) for key, value in fit.estimates.items()}, {}
-    weights = 1 + np.sin(fit.rows + 1.0)
-    design = {
-        name: (math.sqrt(np.dot(column, column) / len(weights)), float(np.dot(column, weights)) / len(weights))
-        for name, column in ((name, np.asarray(column, dtype=float)) for name, column in columns.items())
-    }
+    count, weights, design = len(fit.rows), 1 + _sines(fit.rows + 1), {}
+    for name, column in columns.items():
+        values = np.asarray(column, dtype=float)
+        design[name] = math.sqrt(values.dot(values) / count), float(values.dot(weights)) / count
     loglik = None if fit.llf is None or math.isnan(fit.llf) else float(fit.llf)
     links = dict(zip(estimates, fit.links))
-    return Record(loglik, estimates, len(fit.rows), _hash_rows(fit.rows), design, {}, links, reasons, fit.converged)
+    return Record(loglik, estimates, count, _hash_rows(fit.rows), design, {}, links, reasons, fit.converged)
+
+
+def _sines(numbers: np.ndarray) -> np.ndarray:
+    """The sines of whole numbers, from those of their two digits in base 256, which are far fewer."""
+    high, low = np.arange(0, numbers.max() + 1, 256), np.arange(256)
+    return (np.array([np.sin(high), np.cos(high)]).T @ [np.cos(low), np.sin(low)]).ravel()[numbers]
 
 
 def read_reference(reply: Mapping[str, Any], links: Mapping[Key, Link]) -> Reference:
@@ -117,18 +122,19 @@ def read_reference(reply: Mapping[str, Any], links: Mapping[Key, Link]) -> Refer
 def _with_intervals(found: Mapping[str, Any], links: Mapping[Key, Link]) -> dict[Key, Estimate]:
     from scipy.special import ndtri, stdtrit
 
-    estimates = {}
-    errors, dfs, interval_errors = (found.get(part) or {} for part in ("se", "df", "interval_se"))
+    estimates, normal = {}, float(ndtri((1 + LEVEL) / 2))
+    errors, dfs, interval_errors, exact = (found.get(part) or {} for part in ("se", "df", "interval_se", "limits"))
     for name, value in found["estimates"].items():
-        link, se, df = links.get(key_of(name), IDENTITY), errors.get(name, math.nan), dfs.get(name, math.inf)
-        quantile = ndtri((1 + LEVEL) / 2) if df == math.inf else stdtrit(df, (1 + LEVEL) / 2)
-        with np.errstate(all="ignore"):
-            half = quantile * np.divide(interval_errors.get(name, se), link.slope(value))
-            limits = link.inverse(link(value) + np.array([-half, half]))
-        lower, upper = (found.get("limits") or {}).get(name, limits)
-        estimates[key_of(name)] = Estimate(value, se, float(lower), float(upper))
+        link, se, df = links.get(key := key_of(name), IDENTITY), errors.get(name, math.nan), dfs.get(name, math.inf)
+        half = (normal if df == math.inf else float(stdtrit(df, (1 + LEVEL) / 2))) * interval_errors.get(name, se)
+        limits: Any = value - half, value + half
+        if link is not IDENTITY:
+            with np.errstate(all="ignore"):
+                limits = link.inverse(link(value) + np.array([-half, half]) / link.slope(value))
+        lower, upper = exact.get(name, limits)
+        estimates[key] = Estimate(value, se, float(lower), float(upper))
     return estimates
 
 
 def _hash_rows(rows: Any) -> str:
-    return hashlib.sha256(np.sort(rows).astype("<i8").tobytes()).hexdigest()[:16]
+    return hashlib.sha256(np.sort(rows.astype(np.int32)).astype("<i8").data).hexdigest()[:16]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from most_bridge.bridge.families import adapter
@@ -54,9 +55,10 @@ def record_of(fit: Any) -> Record:
 def judge(fit: Any, reference: Reference) -> Check:
     """Compare a fit with what R said, now or earlier. It needs no R."""
     family, index = adapter(fit), fit.estimates.index
+    keys = index.tolist()
 
     def loglik_at(values: Mapping[Key, float]) -> float:
-        return float(fit.loglik_at(pd.Series([values[key] for key in index], index=index)))
+        return float(fit.loglik_at(pd.Series(np.array([values[key] for key in keys]), index=index, copy=False)))
 
     tolerances = family.tolerances(fit) if hasattr(family, "tolerances") else None
     check = compare(record_of(fit), reference, loglik_at, tolerances)

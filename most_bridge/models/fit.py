@@ -150,7 +150,8 @@ class Fit:
     @property
     def estimates(self) -> pd.Series:
         """Every reported parameter on its natural scale, indexed by component and name."""
-        return pd.Series(np.concatenate([self.params, self._others.values]), index=self._index, name="estimate")
+        values = np.concatenate([self.params.to_numpy(), self._others.values])
+        return pd.Series(values, index=self._index, name="estimate", copy=False)
 
     @property
     def _key_parts(self) -> tuple[list[str], list[str]]:
@@ -255,8 +256,9 @@ class Fit:
         check_level(level)
         self.require_convergence()
         normal, others, params = float(ndtri((1 + level) / 2)), self._others, self.params.to_numpy()
-        df = self.df.to_numpy()
-        half = np.where(np.isinf(df), normal, stdtrit(df, (1 + level) / 2)) * self._interval_se
+        df = self.df.to_numpy().tolist()
+        quantiles = {each: normal if each == np.inf else stdtrit(each, (1 + level) / 2) for each in set(df)}
+        half = np.array([quantiles[each] for each in df]) * self._interval_se
         limits = np.empty((len(params) + len(others.keys), 3))
         limits[: len(params)] = np.column_stack([params - half, params, params + half])
         se = np.where(others.held, np.nan, self._others_uncertainty.se)
@@ -327,6 +329,8 @@ class Fit:
         """`estimates` as `loglik_at` takes them, in the order of this fit's. Those left out stay at their estimates."""
         if not isinstance(estimates, pd.Series) or estimates.dtype.kind not in "fiu":
             raise SpecError("estimates must be a Series of numbers. Start from a copy of fit.estimates.")
+        if estimates.index is self._index:
+            return estimates.to_numpy(float, copy=True)
         given = dict(zip(estimates.index, estimates.to_numpy(float)))
         values = [given.pop(key, own) for key, own in self.estimates.items()]
         if given:

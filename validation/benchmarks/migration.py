@@ -77,6 +77,7 @@ WORKLOADS = [
     golden_workload(
         "200 covariates",
         lambda: car1(untidy(200, 6, covariates=200), WIDE),
-        "It hashes 200 columns, and evaluates the likelihood at two of R's points.",
     ),
+    golden_workload("a factor with 500 levels", lambda: car1(untidy(1000, 2, sites=500), f"{TERMS} + site")),
+    golden_workload("100,000 rows", lambda: car1(untidy(20_000, 5))),
 ]

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dtrtri, dtrtrs
 
-from most_bridge.arrays import Array, Indices
+from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.errors import SpecError, require_choice
 from most_bridge.inference.hypotheses import (
     CountedTests,
@@ -104,11 +104,10 @@ class CoefficientTests(RowResults):
         design, groupings = self.problem.exog, self.problem.arrangement.groupings
         if not groupings:
             return np.zeros(design.shape[1], dtype=np.intp)
-        # A basis such as poly() gives equal values different rounding errors.
-        spread, steps = np.ptp(design, axis=0), np.diff(design, axis=0)
-        changes = np.abs(steps, out=steps) > 1e-11 * spread
-        varies = [changes[each.codes[1:] == each.codes[:-1]].any(axis=0) for each in groupings]
-        return np.sum([spread > 0, *varies], axis=0)
+        columns = design.T
+        changes = columns[:, 1:] != columns[:, :-1]
+        varies = [_vary(columns, changes & (each.codes[1:] == each.codes[:-1])) for each in groupings]
+        return np.sum([changes.any(axis=1), *varies], axis=0)
 
     def _counted_df(self, strata: Indices) -> Array:
         groupings = self.problem.arrangement.groupings
@@ -231,3 +230,14 @@ class CoefficientTests(RowResults):
 def _is_sound(root: Array) -> bool:
     """Whether `root' root` is surely far from singular. The Frobenius norms bound its condition number."""
     return bool(np.linalg.norm(root) * np.linalg.norm(dtrtri(root.T)[0]) < 1e6)
+
+
+def _vary(columns: Array, changes: Mask) -> Mask:
+    """Whether any of each column's changes is more than rounding, by which poly() can tell equal values apart."""
+    varies = changes.any(axis=1)
+    moving, first = np.flatnonzero(varies), changes.argmax(axis=1)
+    rounding = 1e-11 * np.ptp(columns[moving], axis=1)
+    is_small = np.abs(columns[moving, first[moving] + 1] - columns[moving, first[moving]]) <= rounding
+    for at, limit in zip(moving[is_small], rounding[is_small]):
+        varies[at] = (np.abs(np.diff(columns[at])[changes[at]]) > limit).any()
+    return varies
