@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +23,7 @@ from most_bridge.bridge.wire import pack, unpack
 from most_bridge.errors import RError, RUnavailableError, SpecError
 
 TIME_LIMIT = 600.0
+WATCH_SECONDS = 0.05
 LONGEST_CONSOLE = 100_000
 
 
@@ -44,7 +46,7 @@ class Worker:
         self._directory, self._profile = directory, profile
         self._lock = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
-        self._scratch = Path()
+        self._scratch, self._watchdog = Path(), _Watchdog()
         self.console = ""  # What R printed during the last call.
         self.warnings: list[str] = []  # R's warnings during the last call.
         _workers.add(self)
@@ -94,23 +96,15 @@ class Worker:
         starting = self._process is None
         process = self._process = self._process or self._start()
         assert process.stdin and process.stdout
-        expired = threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            _kill(process)
-
-        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), expire)
-        timer.daemon = True
         try:
-            timer.start()
+            self._watchdog.begin(process, seconds)
             process.stdin.write(request)
             process.stdin.flush()
             reply = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             self._collect_console()
             self.close()
-            if expired.is_set():
+            if self._watchdog.has_struck:
                 raise RProcessError(f"R did not finish in {seconds:g} s and was stopped. Raise `timeout`.") from None
             last_words = f" It last printed:\n{self.console[-1000:].strip()}" if self.console.strip() else ""
             what = "crashed, quit or could not start" if starting else "crashed or quit"
@@ -122,7 +116,7 @@ class Worker:
                 raise RInterrupted("Interrupted: R was stopped.") from None
             raise
         finally:
-            timer.cancel()
+            self._watchdog.end()
         self._collect_console()
         return reply
 
@@ -160,19 +154,54 @@ class Worker:
 
     def _collect_console(self) -> None:
         self.console = ""
-        with contextlib.suppress(OSError), (self._scratch / "console").open("r+b") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - LONGEST_CONSOLE))
-            self.console = log.read().decode(errors="replace")
-            log.truncate(0)
+        path = self._scratch / "console"
+        with contextlib.suppress(OSError):
+            if size := path.stat().st_size:
+                with path.open("r+b") as log:
+                    log.seek(max(0, size - LONGEST_CONSOLE))
+                    self.console = log.read().decode(errors="replace")
+                    log.truncate(0)
 
     def _disown(self) -> None:
         """In a forked Python: R belongs to the parent, and must see its pipe close when the parent ends."""
         process, self._process, self._lock = self._process, None, threading.RLock()
+        self._watchdog = _Watchdog()
         if process is not None and process.stdin and process.stdout:
             with open(os.devnull, "r+b") as nothing:
                 for pipe in (process.stdin, process.stdout):
                     os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
             _inherited.append(process)
+
+
+class _Watchdog:
+    """Kills R when a call overruns. One thread watches a run of calls, as starting it costs as much as a short call."""
+
+    def __init__(self) -> None:
+        self.has_struck = self._is_awake = False
+        self._lock = threading.Lock()
+        self._call: tuple[subprocess.Popen[bytes], float] | None = None
+
+    def begin(self, process: subprocess.Popen[bytes], seconds: float) -> None:
+        with self._lock:
+            self._call, self.has_struck = (process, time.monotonic() + seconds), False
+            if not self._is_awake:
+                threading.Thread(target=self._watch, daemon=True).start()
+                self._is_awake = True
+
+    def end(self) -> None:
+        with self._lock:
+            self._call = None
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(WATCH_SECONDS)
+            with self._lock:
+                if self._call is None:
+                    self._is_awake = False
+                    return
+                if time.monotonic() > self._call[1]:
+                    self.has_struck = True
+                    _kill(self._call[0])
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

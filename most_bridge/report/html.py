@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -100,10 +100,11 @@ def write_report(
     require(error is None or isinstance(error, str), "error", error, "text or None")
     require(notes is None or np.iterable(notes), "notes", notes, "text or a list of texts")
     fits = [entry.fit for entry in entries if entry.fit is not None]
-    mask, few = Mask(*fits), sum(map(has_details, fits)) <= MOST_DETAILED_MODELS
-    sections = [_section(entry, mask, details, few) for entry in entries]
+    whole_mask, few = cache(lambda: Mask(*fits)), sum(map(has_details, fits)) <= MOST_DETAILED_MODELS
+    sections = [_section(each, whole_mask() if each.fit is None else Mask(each.fit), details, few) for each in entries]
     counts = Counter(section.verdict for section in sections)
     notes = [notes] if isinstance(notes, str) else [] if notes is None else list(notes)
+    notes = [whole_mask().message(note) for note in notes]
     if details is None and not few:
         notes.append(
             f"Figures, diagnosis and occupancy are left out of a report of more than {MOST_DETAILED_MODELS} models. "
@@ -114,8 +115,8 @@ def write_report(
         sections=sections,
         counts={verdict: counts[verdict] for verdict in MEANINGS if counts[verdict]},
         headline=_headline(counts, error),
-        notes=list(map(mask.message, notes)),
-        error=None if error is None else mask.message(error),
+        notes=notes,
+        error=None if error is None else whole_mask().message(error),
         written=datetime.now(UTC),
         software=_software(),
     )
@@ -134,7 +135,6 @@ def report_path(path: Any) -> Path:
 
 def _section(entry: Entry, mask: Mask, details: bool | None, few: bool) -> Section:
     fit, check = entry.fit, entry.check
-    mask = mask if fit is None else Mask(fit)
     if check is not None:
         section = Section(
             entry, mask, check.verdict, mask.message(check.reason), mask(_laid_out(check.model), is_call=True)
@@ -169,6 +169,7 @@ def _section(entry: Entry, mask: Mask, details: bool | None, few: bool) -> Secti
     return section
 
 
+@lru_cache(64)  # a loop's fits share their call
 def _laid_out(source: str) -> str:
     """One argument to a line, as the R call beside it has."""
     try:

@@ -4,11 +4,18 @@
 # box; and `drop`, the fall in f that a step should cause. A drop of 1e-5 is a step of 0.45% of a
 # standard error.
 
+# pmin() and pmax() take longer than a small model's likelihood.
+clamp <- function(x, lower, upper) {
+  x[] <- pmin.int(pmax.int(x, lower), upper)
+  x
+}
+
 # How many times `direction` fits between the point and the box, forwards and backwards.
 room_along <- function(surface, direction) {
   moving <- direction != 0
-  ends <- cbind(surface$lower - surface$x, surface$upper - surface$x)[moving, , drop = FALSE] / direction[moving]
-  c(min(pmax(ends[, 1], ends[, 2])), -max(pmin(ends[, 1], ends[, 2])))
+  down <- ((surface$lower - surface$x) / direction)[moving]
+  up <- ((surface$upper - surface$x) / direction)[moving]
+  c(min(pmax.int(down, up)), -max(pmin.int(down, up)))
 }
 
 # The mean fall and the half difference of f over one step either way. On a `curved` surface the fall

@@ -34,7 +34,7 @@ examine <- function(loglik, point, lower = -Inf, upper = Inf, report = identity,
   for (round in 1:5) {
     shape <- local_shape(surface, ridges)
     if (is.null(slope)) slope <- sqrt(sum(shape$slope^2))
-    newton <- pmin(pmax(surface$x + drop(shape$root %*% shape$slope), surface$lower), surface$upper)
+    newton <- clamp(surface$x + drop(shape$root %*% shape$slope), surface$lower, surface$upper)
     reached <- watched(newton)
     near <- sum(shape$slope^2) < if (round == 1) 1e-7 else 1e-9
     settled <- near && highest$value < max(reached, surface$value) + worthwhile

@@ -1,8 +1,8 @@
 # Reading and setting the parameters of nlme's correlation structures on their natural scale.
 
 # nlme's C code takes no infinities, and overflows soon after this.
-finite_log <- function(x) pmin(pmax(log(pmax(x, 0)), -700), 700)
-finite_logit <- function(x, lower = 0, upper = 1) pmin(pmax(finite_log(x - lower) - finite_log(upper - x), -700), 700)
+finite_log <- function(x) clamp(log(clamp(x, 0, Inf)), -700, 700)
+finite_logit <- function(x, lower = 0, upper = 1) clamp(finite_log(x - lower) - finite_log(upper - x), -700, 700)
 
 # The partial autocorrelations of an AR (sign 1) or MA (sign -1) polynomial, which are nlme's parameters.
 step_down <- function(coefficients, sign) {
@@ -120,7 +120,9 @@ series_of <- function(correlation, data) {
 }
 
 # nlme factors a dense matrix for each series. Past this, one series of 3,700 rows, a fit takes hours.
-is_too_long <- function(correlation, data) sum(as.numeric(table(series_of(correlation, data)))^3) > 5e10
+is_too_long <- function(correlation, data) {
+  nrow(data)^3 > 5e10 && sum(as.numeric(table(series_of(correlation, data)))^3) > 5e10
+}
 
 # AR(1) and CAR(1) on series too long for nlme's matrices: each row is regressed on the one before.
 long_series_part <- function(correlation, data) {

@@ -8,9 +8,11 @@ linear_model <- function(formula, data, random = NULL, correlation = NULL, weigh
   grouping <- if (!is.null(correlation)) getGroupsFormula(correlation)
   if (is.null(grouping) && !is.null(effects)) grouping <- getGroupsFormula(effects)
   if (!is.null(grouping)) {
-    keys <- data.frame(getGroups(data, grouping))
-    if (is.null(effects)) keys <- list(getGroups(data, grouping, level = ncol(keys)))
-    data <- data[do.call(order, unname(as.list(keys))), , drop = FALSE]
+    keys <- getGroups(data, grouping)
+    # With several levels it is a table. gls sorts by the innermost level alone, whose labels hold the outer ones.
+    if (is.data.frame(keys) && is.null(effects)) keys <- getGroups(data, grouping, level = ncol(keys))
+    sorted <- if (is.data.frame(keys)) do.call(order, unname(as.list(keys))) else order(keys)
+    if (is.unsorted(sorted)) data <- data[sorted, , drop = FALSE]
   }
   frame <- model.frame(formula, data)
   x <- model.matrix(formula, frame)
@@ -58,8 +60,10 @@ nested_groups <- function(data, formula) {
 with_structures <- function(model, correlation = NULL, variance = model$structure$varStruct, z = NULL) {
   # nlme applies the parts from last to first, so the weights come before the correlation.
   parts <- list(reStruct = model$structure$reStruct, corStruct = correlation, varStruct = variance)
-  parts <- Filter(Negate(is.null), parts)
-  attributes(parts) <- replace(attributes(model$structure), "names", list(names(parts)))
+  parts <- parts[!c(is.null(parts[[1]]), is.null(correlation), is.null(variance))]
+  kept <- attributes(model$structure)
+  kept$names <- names(parts)
+  attributes(parts) <- kept
   if (!is.null(z)) attr(parts, "conLin")$Xy[, seq_len(ncol(z))] <- z
   model$structure <- parts
   model

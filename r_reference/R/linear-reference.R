@@ -58,16 +58,21 @@ linear_surface <- function(model, given, labels, pooled, held, estimates) {
   )
   owner <- rep(seq_along(parts), vapply(parts, function(part) length(part$names), 0))
   names <- unlist(lapply(parts, `[[`, "names"), use.names = FALSE)
+  places <- lapply(setNames(seq_along(parts), names(parts)), function(i) which(owner == i))
   by_part <- function(action, x) {
-    setNames(unlist(Map(function(part, x) part[[action]](x), parts, split(unname(x), owner))), names)
+    names(x) <- NULL
+    for (i in seq_along(parts)) x[places[[i]]] <- parts[[i]][[action]](x[places[[i]]])
+    names(x) <- names
+    x
   }
   bound <- function(side) unname(unlist(lapply(parts, function(part) rep_len(part[[side]], length(part$names)))))
 
   # Most steps of a Hessian leave the correlation alone, and its factors are the costly part.
   correlation_at <- remember(function(x) parts$correlation$at(x))
   model_at <- function(x) {
-    pieces <- setNames(split(unname(x), owner), names(parts))
-    roots <- Map(function(part, x) part$at(x), parts[seq_along(blocks)], pieces[seq_along(blocks)])
+    names(x) <- NULL
+    pieces <- lapply(places, function(at) x[at])
+    roots <- lapply(seq_along(blocks), function(i) parts[[i]]$at(pieces[[i]]))
     with_structures(
       model,
       correlation = if (!is.null(parts$correlation)) correlation_at(pieces$correlation),

@@ -161,7 +161,7 @@ def test_an_interrupt_stops_the_r_that_is_examining_a_fit(tmp_path, monkeypatch)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("most_bridge.harness.migration.fits._reference", endless)
         list(migrate_fits(interrupted()))
-    assert len(errors) == 1
+    assert 1 <= len(errors) <= 2  # two threads ask, and the third fit is never sent
     assert migrate_fit(record).verdict == "match"
 
 

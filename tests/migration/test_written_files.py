@@ -17,7 +17,7 @@ TEXT = st.text("\"'`\\\n\r\t ,;=+-#<&NAé治1.", min_size=1, max_size=5).filter(
 
 
 def written(table, folder):
-    for path, text in data_files(table, folder / "d.csv").items():
+    for path, text in data_files({name: column.values for name, column in table.items()}, folder / "d.csv").items():
         write_atomically(path, text)
     return folder / "d.csv"
 

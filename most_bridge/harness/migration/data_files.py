@@ -15,6 +15,7 @@ from most_bridge.errors import DataError
 
 FORMAT = "most-bridge columns"
 VERSION = 1
+Columns = dict[str, Any]  # arrays of floats or logicals, and Categoricals
 _is_formula = re.compile(r"[=@\t\r']|[-+](?![\d.]*$)").match
 
 
@@ -22,15 +23,15 @@ def columns_path(path: Path) -> Path:
     return path.with_suffix(".columns.json")
 
 
-def data_files(table: pd.DataFrame, path: Path) -> dict[Path, str]:
+def data_files(table: Columns, path: Path) -> dict[Path, str]:
     """The text of the two files that `read_data(path)` turns back into this table."""
     described: list[dict[str, Any]] = []
     cells = []
     for name, column in table.items():
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            levels = column.cat.categories.tolist()
-            described.append({"name": name, "type": "ordered" if column.cat.ordered else "factor", "levels": levels})
-            cells.append(np.array(list(map(_cell, levels)), dtype=object)[column.cat.codes.to_numpy()].tolist())
+        if isinstance(column, pd.Categorical):
+            levels = column.categories.tolist()
+            described.append({"name": name, "type": "ordered" if column.ordered else "factor", "levels": levels})
+            cells.append(np.array(list(map(_cell, levels)), dtype=object)[column.codes].tolist())
         elif column.dtype == bool:
             described.append({"name": name, "type": "logical"})
             cells.append(np.where(column, "TRUE", "FALSE").tolist())
@@ -39,7 +40,7 @@ def data_files(table: pd.DataFrame, path: Path) -> dict[Path, str]:
             cells.append([int(x) if x.is_integer() and abs(x) < 1e15 else x for x in column.astype(float).tolist()])
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerows([map(_cell, table.columns), *zip(*cells)])
+    writer.writerows([map(_cell, table), *zip(*cells)])
     lines = ",\n".join(f"  {json.dumps(column, ensure_ascii=False)}" for column in described)
     columns = f'{{"format": "{FORMAT}", "version": {VERSION}, "columns": [\n{lines}\n]}}\n'
     return {path: text.getvalue(), columns_path(path): columns}

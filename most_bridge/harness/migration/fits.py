@@ -21,7 +21,7 @@ from most_bridge.harness.record import Estimate, Key, Record, Reference, key_of,
 from most_bridge.harness.validation import judge
 
 Captured = Mapping[str, Any]  # R's record of a fit
-MOST_WAITING = 4
+MOST_WAITING = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +73,7 @@ def migrate_fits(records: Iterable[Captured | None]) -> Generator[tuple[Captured
     """Each record with its result, in order. R examines one fit while Python makes the next, until a None says that
     there is no next one yet."""
     waiting: deque[_Refit] = deque()
-    with ThreadPoolExecutor(1) as thread:
+    with ThreadPoolExecutor(2) as thread:  # one writes the next request while the other waits for R
         try:
             for record in itertools.chain(records, [None]):
                 if record is not None:
@@ -133,14 +133,15 @@ def _sentence(error: Exception) -> str:
 def _reference(record: Captured, translation: Translation, fit: Any) -> Reference:
     """R's examination of our fit, with the script's fit in the place of R's own."""
     got, notes = record.get("result"), list(translation.notes)
-    estimates = {} if got is None else _estimates(got, translation, list(fit.estimates.index))
+    links = dict(zip(fit.estimates.index.tolist(), fit.links))
+    estimates = {} if got is None else _estimates(got, translation, list(links))
     # A constraint lost in translation would otherwise pass for R stopping short.
     if got is not None and got.get("free", free := len(estimates) - len(fit.held)) != free:
         raise SpecError(f"R estimated {got['free']} parameters, and the translated model has {free}")
     ask = adapter(fit).reference
     captured = {label(key): estimate.value for key, estimate in estimates.items()}
     reply = ask(fit, captured=captured) if "captured" in inspect.signature(ask).parameters else ask(fit)
-    reference = read_reference(reply, dict(zip(fit.estimates.index, fit.links)))
+    reference = read_reference(reply, links)
     own = None
     if got is not None:
         loglik, there = got.get("loglik"), reply.get("captured") or {}

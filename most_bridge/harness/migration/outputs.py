@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 import most_bridge
 from most_bridge.errors import MostBridgeError, require_flags
 from most_bridge.files import all_or_none, as_path, write_atomically
 from most_bridge.harness.goldens import Golden
-from most_bridge.harness.migration.data_files import data_files
+from most_bridge.harness.migration.data_files import Columns, data_files
 from most_bridge.harness.migration.fits import MigratedFit
 from most_bridge.harness.migration.source import Names, identifier, script_source, tests_source
 
@@ -94,30 +95,32 @@ class Outputs:
         return set()
 
 
-def _shared_tables(fits: Sequence[MigratedFit], names: Names) -> tuple[dict[str, pd.DataFrame], list[str | None]]:
+def _shared_tables(fits: Sequence[MigratedFit], names: Names) -> tuple[dict[str, Columns], list[str | None]]:
     """Fits on the same rows of one R table share a file. The list names each checked fit's table."""
-    tables: dict[str, dict[str, pd.Series]] = {}
+    tables: dict[str, Columns] = {}
     made_from: dict[str, list[str]] = {}
     chosen: list[str | None] = []
     for each in fits:
         if each.translation is None or each.check is None:
             chosen.append(None)
             continue
-        columns, known = dict(each.translation.table.items()), made_from.setdefault(each.table_name, [])
+        columns, known = each.translation.columns, made_from.setdefault(each.table_name, [])
         name = next((name for name in known[-TABLES_TO_TRY:] if _agree(tables[name], columns)), None)
         if name is None:
             known.append(name := names.new(each.table_name, "data"))
         tables[name] = tables.get(name, {}) | columns
         chosen.append(name)
-    return {name: pd.DataFrame(columns) for name, columns in tables.items()}, chosen
+    return tables, chosen
 
 
-def _agree(first: dict[str, pd.Series], second: dict[str, pd.Series]) -> bool:
-    def same(one: pd.Series, other: pd.Series) -> bool:
+def _agree(first: Columns, second: Columns) -> bool:
+    def same(one: Any, other: Any) -> bool:
+        if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+            return one.dtype == other.dtype and one.shape == other.shape and bool((one == other).all())
         # pandas takes unordered categoricals as equal whatever the order of their levels.
-        return one.equals(other) and (one.dtype != "category" or one.cat.categories.equals(other.cat.categories))
+        return isinstance(one, pd.Categorical) and one.equals(other) and one.categories.equals(other.categories)
 
-    shared = first.keys() & second.keys()
+    shared = [name for name in first if name in second]  # the response comes first, and is the likeliest to differ
     return bool(shared) and all(same(first[name], second[name]) for name in shared)
 
 

@@ -13,6 +13,7 @@ from most_bridge.errors import MostBridgeError, SpecError
 from most_bridge.formula import Call, Design, Expression, Factor, Formula, Frame, Name, Number, parse_expression
 from most_bridge.formula.contrasts import CONTRASTS, make_contrast
 from most_bridge.formula.terms import Terms
+from most_bridge.harness.migration.data_files import Columns
 from most_bridge.structures.base import Structure
 
 BLANK = "(blank)"
@@ -20,16 +21,16 @@ BLANK = "(blank)"
 
 @dataclass(frozen=True)
 class Translation:
-    """`most_bridge.<model>(data=table, **arguments)`. `names` maps R's coefficient names to ours."""
+    """`most_bridge.<model>(data=columns, **arguments)`. `names` maps R's coefficient names to ours."""
 
     model: str
     arguments: dict[str, Any]
-    table: pd.DataFrame
+    columns: Columns
     names: dict[str, str]
     notes: tuple[str, ...]
 
     def fit(self) -> Any:
-        return getattr(most_bridge, self.model)(data=self.table, **self.arguments)
+        return getattr(most_bridge, self.model)(data=self.columns, **self.arguments)
 
 
 def translate(record: Mapping[str, Any]) -> Translation:
@@ -56,8 +57,8 @@ class _Translator:
             arguments["contrasts"] = contrasts
         if computed := [name for name in self.computed if name in self.used]:
             self.notes.append(f"R computed these columns, so a new table needs them too: {', '.join(computed)}.")
-        table = pd.DataFrame({name: self.columns[name] for name in self.used})
-        return Translation(self.record["model"], arguments, table, names, tuple(dict.fromkeys(self.notes)))
+        columns = {name: self.columns[name] for name in self.used}
+        return Translation(self.record["model"], arguments, columns, names, tuple(dict.fromkeys(self.notes)))
 
     def _is_coded(self, key: str) -> bool:
         return key in self.used if key in self.columns else set(parse_expression(key).variables) <= self.used.keys()
