@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import most_bridge as mb
-from most_bridge.likelihood.ordinal import marginal
+from most_bridge.likelihood.ordinal import loss
 from tests.faults.models import study
 
 if sys.platform != "linux":
@@ -36,8 +36,8 @@ def test_every_limit_is_stated_and_refused_under_a_cap_on_memory():
 
 def test_the_limit_on_rows_times_nodes(monkeypatch):
     """The nodes are chosen as a fit goes, which takes too long at the real limit."""
-    assert marginal.MOST_SPARSE_CELLS == 2 * 50_000_000
-    monkeypatch.setattr(marginal, "MOST_SPARSE_CELLS", 100)
+    assert loss.MOST_SPARSE_CELLS == 2 * 50_000_000
+    monkeypatch.setattr(loss, "MOST_SPARSE_CELLS", 100)
     with pytest.raises(mb.LimitError, match="33 levels"):
         mb.orm("y ~ x", study(), random="~ 1 | id")
 

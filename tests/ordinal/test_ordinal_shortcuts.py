@@ -14,6 +14,7 @@ from most_bridge.likelihood.ordinal.quadrature import log_rule
 from most_bridge.likelihood.ordinal.search import maximise
 from most_bridge.likelihood.ordinal.settling import Settler
 from most_bridge.likelihood.ordinal.stand_in import StandIn
+from most_bridge.models.ordinal import design
 from tests.ordinal.test_ordinal_engine import differences, problem
 from validation.benchmarks.untuned import untidy
 from validation.recovery.ordinal import fit_trial, small_study
@@ -64,3 +65,36 @@ def test_a_survey_finds_what_the_scan_finds():
 
 def test_a_survey_notes_a_second_peak():
     assert any("another peak, 0.51 lower" in note for note in long_study("decay").notes)
+
+
+def sites():
+    """Seventy sites, of which one is always at the lowest level."""
+    table = untidy(210, 5, sites=70).assign(weight=lambda table: 1 + table["visit"] % 2)
+    return table.assign(state=table["state"].where(table["site"] != "site 7", 1), dose=1e6 + 1e-2 * table["age"])
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("state ~ dose + site + tx", {"cluster": "id", "weights": "weight"}),
+        ("state ~ site + time + tx", {"random": "~ 1 | id", "partial": "~ tx", "constraint": [4]}),
+        ("state ~ time + site:time + offset(age / 50)", {"link": "probit"}),
+        ("round(y, 1) ~ time + site", {"random": "~ 1 | id"}),
+        ("state ~ site", {"random": "~ 1 | id", "nodes": 1}),
+    ],
+)
+def test_sparse_columns_change_nothing(formula, options, monkeypatch):
+    sparse = mb.orm(formula, sites(), **options)
+    monkeypatch.setattr(design, "MANY_SPARSE", 1000)
+    dense = mb.orm(formula, sites(), **options)
+    assert (sparse._rows.sparse, dense._rows.sparse) == (69, 0)
+    assert sparse.separated == dense.separated
+    finite = np.isfinite(dense.bse)
+    assert abs(sparse.llf - dense.llf) < 1e-6
+    assert ((sparse.params - dense.params) / dense.bse)[finite].abs().max() < 1e-3
+    assert_allclose(sparse.bse, dense.bse, rtol=1e-3)
+
+
+def test_a_column_that_repeats_a_large_factor_is_named():
+    with pytest.raises(mb.DataError, match="large is collinear with sitesite"):
+        mb.orm("state ~ site + large", sites().assign(large=lambda table: 1.0 * (table["site"] > "site 5")))

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import refuse_past
@@ -18,11 +19,13 @@ def inverse_without(matrix: Array, flat: Array) -> Array | None:
         basis = vectors[:, np.count_nonzero(sizes > 1e-8) :]
         inner = inverse_without(basis.T @ matrix @ basis, flat[:0, :0])
         return None if inner is None else basis @ inner @ basis.T
-    try:
-        root = np.linalg.inv(np.linalg.cholesky(matrix))
-    except np.linalg.LinAlgError:
+    if not len(matrix):
+        return matrix
+    root, failed = dpotrf(matrix)
+    if failed:
         return None
-    return root.T @ root
+    inverse = dtrtri(root)[0]
+    return inverse @ inverse.T
 
 
 class Covariance:

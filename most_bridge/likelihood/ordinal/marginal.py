@@ -7,21 +7,19 @@ that score (Louis's identity). Both are exact, so Newton's method converges quad
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.errors import refuse_past
 from most_bridge.likelihood.ordinal.independent import Evaluation
-from most_bridge.likelihood.ordinal.information import Deflated, Information, Tridiagonal
+from most_bridge.likelihood.ordinal.information import Information
 from most_bridge.likelihood.ordinal.links import CumulativeLink, Terms
+from most_bridge.likelihood.ordinal.loss import Loss
 from most_bridge.likelihood.ordinal.panel import Batch, Panel
 from most_bridge.likelihood.ordinal.rows import Rows
 from most_bridge.structures.loading import Loading
-
-MOST_SPARSE_CELLS = 100_000_000
 
 
 class Point(NamedTuple):
@@ -150,7 +148,7 @@ class MarginalLikelihood:
         means, powers = np.empty((4, 3, len(rows))), np.array([np.ones(len(rule[0])), rule[0], rule[0] ** 2])
         gaps = self.gap_terms(point)
         coupling = np.empty(len(rows)) if gaps.coupling is None else gaps.coupling
-        loss = _Loss(self, point, len(rule[0]))
+        loss = Loss(self.panel, point.jacobian, len(rule[0]))
         for batch, terms, u, posterior, loglik in self.nodes(point, centres, rule):
             by_subject[batch.subjects] = loglik
             loss.add(batch, terms, u, posterior)
@@ -192,61 +190,3 @@ class MarginalLikelihood:
             moved[-1] += 1e-7
             bend[-1] = bend[:, -1] = (self.loading.jacobian(moved).T - point.jacobian) @ weight_slope / 1e-7
         return bend
-
-
-class _Loss:
-    """The posterior covariance of each subject's score, summed: the information lost by not knowing u."""
-
-    def __init__(self, likelihood: MarginalLikelihood, point: Point, nodes: int) -> None:
-        self.panel, self.rows, self.jacobian = likelihood.panel, likelihood.rows, point.jacobian
-        self.dense = self.rows.intercepts if self.rows.few else 0
-        size = self.dense + len(self.rows.columns) + len(self.jacobian)
-        self.corner = np.zeros((size, size))
-        self.scores: list[Array] = []
-        self.nodes = nodes
-        if not self.rows.few:
-            remedy = "Round the outcome to 33 levels or fewer, or use fewer rows."
-            refuse_past(MOST_SPARSE_CELLS, 2 * nodes * len(self.rows), "The size of the sparse information", remedy)
-            self.entries = np.empty(2 * nodes * len(self.rows))
-            self.places = np.empty(len(self.entries), dtype=np.int32)
-
-    def add(self, batch: Batch, terms: Terms, u: Array, posterior: Array) -> None:
-        k, size = self.dense, len(self.corner) - len(self.jacobian)
-        both, further = (design[:, batch.rows] for design in self.panel.designs)
-        lines, slope = np.concatenate([both, self.jacobian[:, batch.rows]]), terms.upper_slope + terms.lower_slope
-        scores, extra = (np.empty((len(each), len(batch.lengths), len(u))) for each in (lines, further))
-        for design, slopes, out in ((lines, slope, scores), (further, terms.upper_slope, extra)):
-            by_subject = out.transpose(1, 0, 2)
-            for run in batch.runs:
-                np.matmul(run.by_subject(design), run.by_subject(slopes).mT, out=by_subject[run.subjects])
-        scores[:k] += extra[:k]
-        scores[size - len(extra) + k : size] += extra[k:]
-        scores[size:] *= u.T
-        root = np.sqrt(posterior.T, order="C")
-        scores *= root
-        means, flat = np.einsum("isn,sn->is", scores, root), scores.reshape(len(scores), -1)
-        self.corner += flat @ flat.T - means @ means.T
-        if not self.rows.few:
-            self.scores.append(flat.T)
-            self._add_intercepts(batch, terms, posterior, root)
-
-    def _add_intercepts(self, batch: Batch, terms: Terms, posterior: Array, root: Array) -> None:
-        """The many intercepts' centred scores, as the entries of a sparse line for each subject and node."""
-        for run in batch.runs:
-            at = slice(*(2 * self.nodes * (batch.rows.start + end) for end in (run.rows.start, run.rows.stop)))
-            entries, places = (each[at].reshape(-1, self.nodes, 2, run.length) for each in (self.entries, self.places))
-            level = self.rows.level[batch.rows][run.rows].reshape(-1, 1, run.length)
-            for side, slopes in enumerate(map(run.by_subject, terms[1:3])):
-                entries[:, :, side] = (slopes - posterior.T[run.subjects, None] @ slopes) * root[run.subjects, :, None]
-                # The ends of the scale have no intercept, and a slope of 0.
-                places[:, :, side] = np.clip(level - 1 + side, 0, self.rows.intercepts - 1)
-
-    def taken_from(self, given: Information) -> Information:
-        if not isinstance(given.block, Tridiagonal):
-            return given.plus(-self.corner)
-        from scipy.sparse import csr_array
-
-        ends = np.append(0, np.cumsum(np.repeat(2 * self.panel.lengths, self.nodes))).astype(np.int32)
-        lost: Any = csr_array((self.entries, self.places, ends), shape=(len(ends) - 1, self.rows.intercepts))
-        border = given.border - lost.T @ np.concatenate(self.scores)
-        return replace(given, block=Deflated(given.block, lost), border=border, corner=given.corner - self.corner)

@@ -104,12 +104,15 @@ class Panel:
     def designs(self) -> tuple[Array, Array]:
         """How each parameter moves both of a row's arguments, and how it moves the upper one further; one to a line.
 
-        The second has the intercepts if they are few, and the coefficients that have gap columns.
+        The first is without the sparse columns. The second has the intercepts if they are few, and the coefficients
+        that have gap columns.
         """
         rows = self.rows
         levels = np.arange(rows.intercepts if rows.few else 0)[:, None]
         lower, upper = rows.level == levels, rows.level == levels + 1
-        return np.vstack([lower, rows.columns]), np.vstack([upper - lower.astype(float), rows.gap_columns])
+        return np.vstack([lower, rows.columns[rows.sparse :]]), np.vstack(
+            [upper - lower.astype(float), rows.gap_columns]
+        )
 
 
 def _groups(lengths: Indices) -> list[tuple[int, int, int]]:

@@ -28,6 +28,14 @@ def weighted_gram(columns: Array, weights: Array) -> Array:
     return positive @ positive.T - negative @ negative.T
 
 
+def compress(columns: Array) -> Any:
+    """As a sparse matrix. SciPy's own conversion takes five times as long."""
+    from scipy.sparse import csr_array
+
+    lines, rows = np.divmod(np.flatnonzero(columns != 0), columns.shape[1])
+    return csr_array((columns[lines, rows], rows, np.searchsorted(lines, np.arange(len(columns) + 1))), columns.shape)
+
+
 @dataclass(frozen=True)
 class Rows:
     """The parameters `x` are the intercepts, then one coefficient for each of `columns`.
@@ -36,7 +44,7 @@ class Rows:
         upper = x[level - 1] + coefficients @ columns + offset + (the last coefficients) @ gap_columns
 
     Columns are stored one to a line. Partial proportional odds give the `gap_columns`. The level `intercepts + 1`
-    marks padding, which has probability 1.
+    marks padding, which has probability 1. The first `sparse` columns are mostly 0, as a large factor's are.
     """
 
     intercepts: int
@@ -45,6 +53,7 @@ class Rows:
     gap_columns: Array
     offset: Array | None = None
     weights: Array | None = None
+    sparse: int = 0
 
     def __len__(self) -> int:
         return len(self.level)
@@ -63,13 +72,25 @@ class Rows:
                 return None
             return values[..., rows] if isinstance(rows, slice) else values.take(rows, axis=-1)
 
-        return Rows(
-            self.intercepts, *map(pick, (self.level, self.columns, self.gap_columns, self.offset, self.weights))
-        )
+        by_row = self.level, self.columns, self.gap_columns, self.offset, self.weights
+        return Rows(self.intercepts, *map(pick, by_row), self.sparse)  # type: ignore[call-arg]
+
+    @cached_property
+    def compressed(self) -> Any:
+        return compress(self.columns[: self.sparse])
+
+    def _combine(self, coefficients: Array) -> Array:
+        total = coefficients[self.sparse :] @ self.columns[self.sparse :]
+        return total + coefficients[: self.sparse] @ self.compressed if self.sparse else total
+
+    def _against(self, by_row: Array) -> Array:
+        """`columns @ by_row`."""
+        total = self.columns[self.sparse :] @ by_row
+        return np.concatenate([self.compressed @ by_row, total]) if self.sparse else total
 
     @cached_property
     def parts(self) -> list[tuple[slice, "Rows"]]:
-        if not self.few or len(self) < 2 * PART:
+        if not self.few or self.sparse or len(self) < 2 * PART:
             return [(slice(None), self)]
         edges = np.linspace(0, len(self), len(self) // PART + 1).astype(int).tolist()
         return [(slice(*ends), self.take(slice(*ends))) for ends in zip(edges, edges[1:])]  # noqa: RUF007
@@ -110,7 +131,7 @@ class Rows:
         table[1, k:] = -EDGE
         table[0, 1:-1] = table[1, :k] = x[:k]
         upper, lower = table[0].take(self.level), table[1].take(self.level)
-        shift = x[k : self.size] @ self.columns
+        shift = self._combine(x[k : self.size])
         if self.offset is not None:
             shift += self.offset
         if len(self.gap_columns):
@@ -147,7 +168,7 @@ class Rows:
 
     def gradient(self, upper: Array, lower: Array) -> Array:
         """The chain rule, from derivatives in each row's two arguments to derivatives in `x`."""
-        total = np.concatenate([self.by_intercept(upper, lower), self.columns @ (upper + lower)])
+        total = np.concatenate([self.by_intercept(upper, lower), self._against(upper + lower)])
         if len(self.gap_columns):
             total[-len(self.gap_columns) :] += self.gap_columns @ upper
         return total
@@ -173,13 +194,17 @@ class Rows:
 
     def project(self, upper: Array, lower: Array, columns: Array) -> Array:
         """`gradient(upper * column, lower * column)` for each of `columns`, side by side."""
-        if len(columns) <= 3 or not self.few:
+        if len(columns) <= 3 or not self.few or self.sparse:
             total = np.empty((self.size, len(columns)), order="F")
             k = self.intercepts
             for index, column in enumerate(columns):
                 total[:k, index] = self.by_intercept(upper * column, lower * column)
             both, pieces = upper + lower, (slice(at, at + PART) for at in range(0, len(self), PART))
-            total[k:] = sum(self.columns[:, at] @ (columns[:, at] * both[at]).T for at in pieces)
+            total[k + self.sparse :] = sum(
+                self.columns[self.sparse :, at] @ (columns[:, at] * both[at]).T for at in pieces
+            )
+            if self.sparse:
+                total[k : k + self.sparse] = self.compressed @ (columns * both).T
             if len(self.gap_columns):
                 total[-len(self.gap_columns) :] += self.gap_columns @ (columns * upper).T
             return total
@@ -193,7 +218,9 @@ class Rows:
         The intercepts' block is `diag(mass)` plus a spring between each pair of neighbours; the third piece is the
         coefficients' columns of the whole matrix.
         """
-        if self.few and len(self.columns) >= MANY_COLUMNS and not len(self.gap_columns):
+        if self.sparse:
+            columns = self._sparse_curvature(upper, lower)
+        elif self.few and len(self.columns) >= MANY_COLUMNS and not len(self.gap_columns):
             columns = np.zeros((self.size, len(self.columns)))
             for at, part in self.parts:
                 sides = part._indicators[1:-1] * upper[at] + part._indicators[:-2] * lower[at]
@@ -204,6 +231,21 @@ class Rows:
         if len(self.gap_columns):
             columns[:, -len(self.gap_columns) :] += self.project(upper + coupling, -coupling, self.gap_columns)
         return self.by_intercept(upper, lower), self.by_level(coupling)[1:-2], columns
+
+    def _sparse_curvature(self, upper: Array, lower: Array) -> Array:
+        k, count, matrix = self.intercepts, self.sparse, self.compressed
+        columns, rows = np.empty((self.size, len(self.columns))), matrix.indices
+        columns[:, count:] = self.project(upper, lower, self.columns[count:])
+        cells = self.level[rows] * count + np.arange(count).repeat(np.diff(matrix.indptr))
+        above, below = (np.bincount(cells, matrix.data * side[rows], (k + 2) * count) for side in (upper, lower))
+        columns[:k, :count] = (above[count:-count] + below[: -2 * count]).reshape(k, count)
+        weighted = matrix.copy()
+        weighted.data *= (upper + lower)[rows]
+        columns[k : k + count, :count] = (weighted @ matrix.T).toarray()
+        columns[k + count :, :count] = columns[k : k + count, count:].T
+        if len(self.gap_columns):
+            columns[-len(self.gap_columns) :, :count] += (matrix @ (self.gap_columns * upper).T).T
+        return columns
 
     def marginal_shares(self) -> Array:
         """The share of the rows at or above each level but the first."""

@@ -5,18 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Design, Expression, Factor, Formula, Frame
 from most_bridge.formula.factor import label, list_levels
-from most_bridge.likelihood.ordinal.rows import PART, Rows
+from most_bridge.likelihood.ordinal.rows import PART, Rows, compress
 from most_bridge.models.ordinal.arguments import ordered_levels
 
 MOST_COEFFICIENTS = 2000
 MOST_PARTIAL = 500
 # A probability may be this far below 0 by rounding alone.
 ROUNDING = 1e-9
+# A column is sparse if at most this share of it is not 0, and sparse products pay from this many such columns.
+SPARSE_SHARE, MANY_SPARSE = 0.05, 60
 
 
 @dataclass(frozen=True)
@@ -164,7 +167,7 @@ class Predictors:
 
 
 def whitener(columns: Array, names: list[str]) -> tuple[Array, Array, Array]:
-    """The columns' means, a matrix that makes the centred columns orthonormal, and those columns, in place."""
+    """What centring takes from each new column, the matrix that makes them orthonormal, and those, in place."""
     count = columns.shape[1]
     with np.errstate(all="ignore"):
         centre = columns.mean(axis=1)
@@ -195,21 +198,60 @@ def whitener(columns: Array, names: list[str]) -> tuple[Array, Array, Array]:
     transform = np.linalg.inv(root) / spread[:, None]
     for start in range(0, count, PART):
         centred[:, start : start + PART] = transform.T @ centred[:, start : start + PART]
-    return centre, transform, centred
+    return centre @ transform, transform, centred
+
+
+def sparse_whitener(columns: Array) -> tuple[Array, Array, Array, int] | None:
+    """As `whitener`, but sparse columns are only scaled, and come first. Also returns their number.
+
+    None if they are few, or if the columns are so nearly collinear that all need whitening.
+    """
+    count = columns.shape[1]
+    if len(columns) < MANY_SPARSE:
+        return None
+    thin = (columns != 0).sum(axis=1, dtype=np.int32) <= SPARSE_SHARE * count
+    if (sparse := int(thin.sum())) < MANY_SPARSE:
+        return None
+    order = np.argsort(~thin, kind="stable")
+    columns = columns[order]
+    matrix, dense = compress(columns[:sparse]), columns[sparse:]
+    with np.errstate(all="ignore"):
+        centre = np.append(matrix.sum(axis=1) / count, dense.mean(axis=1))
+        dense -= centre[sparse:, None]
+        own, cross = (
+            (matrix @ matrix.T).toarray() - count * np.outer(centre[:sparse], centre[:sparse]),
+            matrix @ dense.T,
+        )
+        gram = np.block([[own, cross], [cross.T, dense @ dense.T]]) / count
+        spread = np.sqrt(gram.diagonal())
+        root, failed = dpotrf(gram / np.outer(spread, spread))
+    if failed or not (root.diagonal().min() > 1e-3 and (spread > 1e-14 * np.abs(centre) + 1e-140).all()):
+        return None
+    transform = np.eye(len(order))
+    transform[:, sparse:] = dtrtrs(root, transform[:, sparse:])[0]
+    transform /= spread[:, None]
+    on_sparse, on_dense = np.split(transform[:, sparse:].T, [sparse], axis=1)
+    dense[:] = on_sparse @ matrix - (on_sparse @ centre[:sparse])[:, None] + on_dense @ dense
+    columns[:sparse] /= spread[:sparse, None]
+    means = np.append(np.zeros(sparse), centre @ transform[:, sparse:])
+    return means, transform[np.argsort(order)], columns, sparse
 
 
 class Scaling:
     """The working parameters belong to centred, orthonormal columns, so that no result depends on units or origins.
+
+    A large factor's columns are only scaled, which keeps them sparse.
 
     coefficients = transform @ working;  intercepts = working - shift @ (working coefficients) - mean offset
     """
 
     def __init__(self, predictors: Predictors, matrix: Array, partial: Array, offset: Array | None) -> None:
         pattern, main = predictors.pattern, matrix.shape[1]
-        centre, transform, self._columns = whitener(matrix.T, predictors.names[:main])
+        whitened = sparse_whitener(matrix.T) or (*whitener(matrix.T, predictors.names[:main]), 0)
+        shift, transform, self._columns, self._sparse = whitened
         self.mean_offset = 0.0 if offset is None else float(offset.mean())
         self._offset = None if offset is None else offset - self.mean_offset
-        self.transform, self.shift = transform, (centre @ transform)[None]
+        self.transform, self.shift = transform, shift[None]
         self._partial, self._pattern = partial.T, pattern
         if pattern.shape[1]:
             middle, scale = partial.mean(axis=0), 1 / (partial.std(axis=0) * np.abs(pattern).max(axis=0))
@@ -225,7 +267,7 @@ class Scaling:
             # The ends of the scale have one argument only, which then serves for both.
             upper, lower = (self._pattern.T[:, np.clip(at, 0, k - 1)] for at in (level - 1, level))
             columns, gap_columns = np.vstack([columns, gap_columns * lower]), gap_columns * (upper - lower)
-        rows = Rows(k, level, columns, np.array(gap_columns), self._offset, weights)
+        rows = Rows(k, level, columns, np.array(gap_columns), self._offset, weights, self._sparse)
         del self._columns, self._partial, self._offset
         return rows
 
