@@ -11,11 +11,17 @@ import numpy as np
 
 from most_bridge.arrays import Array
 from most_bridge.inference.optimise import Box, Optimum
-from most_bridge.inference.profile import Relax, profile_limits
+from most_bridge.inference.profile import region_of, reported
+from most_bridge.inference.region import Landmark
 from most_bridge.inference.surface import Surface
 from most_bridge.structures.loading import DecayLoading, StepLoading
 
 NEARLY_ZERO = 1e-9
+
+
+def profile_limits(surface: Surface, position: int, quantile: float, minimum: float) -> tuple[float, float]:
+    region = replace(region_of(surface), peak=Landmark(surface.x, minimum))
+    return region.limits(reported(surface, position), quantile)
 
 
 def across_zero(name: str, limits_of: Callable[[str], tuple[float, float]]) -> tuple[float, float]:
@@ -49,19 +55,19 @@ class LoadingRegion:
         self.arms = list(zip(*rows))
         self._found: dict[tuple[str, float], tuple[float, float]] = {}
 
-    def limits(self, position: int, name: str, quantile: float, relax: Relax | None = None) -> tuple[float, float]:
-        """The smallest interval that holds every value which the likelihood allows. `relax` must keep to `box`."""
+    def limits(self, position: int, name: str, quantile: float) -> tuple[float, float]:
+        """The smallest interval that holds every value which the likelihood allows."""
         key = "sigma_u" if name == "s1" else name, quantile
         if key not in self._found:
-            self._found[key] = self._limits(position, key[0], quantile, relax)
+            self._found[key] = self._limits(position, key[0], quantile)
         return self._found[key]
 
-    def _limits(self, position: int, name: str, quantile: float, relax: Relax | None) -> tuple[float, float]:
+    def _limits(self, position: int, name: str, quantile: float) -> tuple[float, float]:
         surface, scales = self.surface, slice(self.first, self.first + 2)
         minimum = surface.objective(surface.x)[0]
         # A search from outside the region would not return to it.
         ceiling = minimum + quantile**2 / 2 - 0.005
-        (lower, upper), tried = profile_limits(surface, position, quantile, relax, minimum), [surface.x]
+        (lower, upper), tried = profile_limits(surface, position, quantile, minimum), [surface.x]
         for arm in self.arms:
             inside = [False, *(point.value < ceiling for point in arm), False]
             for at, point in enumerate(arm):
@@ -73,6 +79,6 @@ class LoadingRegion:
                 if inside[at + 1] and (is_beyond or (is_end and is_fresh)):
                     tried.append(point.x)
                     there = replace(surface, x=point.x, pinned=np.ones(len(point.x), dtype=bool))
-                    found = profile_limits(there, position, quantile, relax, minimum)
+                    found = profile_limits(there, position, quantile, minimum)
                     lower, upper = min(lower, found[0]), max(upper, found[1])
         return lower, upper

@@ -66,8 +66,9 @@ class Laplace:
             self.levels.append(Level(size, Runs(np.searchsorted(starts, first_rows), len(starts))))
             starts = first_rows
         self.independent = Runs(starts, len(family.y))
-        # The last mode and its linearisation. It is only a starting point, replaced whole, so threads may share it.
+        # The last mode and its linearisation. It is the next one's start, and stays as it is if the likelihood `rests`.
         self.last: tuple[Array, Array, Array] | None = None
+        self.rests = False
 
     def evaluate(self, point: Point, whole: bool = True) -> Evaluation:
         """Raises LinAlgError where the point has no likelihood. Unless `whole`, the gradient is in the mean alone."""
@@ -76,7 +77,7 @@ class Laplace:
         np.dot(point.factor.T, self.columns, out=data[:-1])
         if isinstance(self.family, Gaussian):
             return self._exact(point, covariance, data)
-        eta, noise, working, step, system = self._mode(point, covariance, data)
+        eta, noise, working, step, system = self._mode(point, covariance, data, self.last)
         (scores, effects), through = system.solution, system.through_effects()
         leverage = leverages(system, through, noise) / 2
         loglik, skew = self.family.loglik_and_skew(eta, point.dispersion)
@@ -124,9 +125,11 @@ class Laplace:
         noise = 1 / np.maximum(weight, LEAST_WEIGHT)
         return eta, noise, eta + score * noise
 
-    def _mode(self, point: Point, covariance: Covariance, data: Array) -> tuple[Array, Array, Array, Array, Bordered]:
+    def _mode(
+        self, point: Point, covariance: Covariance, data: Array, start: tuple[Array, Array, Array] | None
+    ) -> tuple[Array, Array, Array, Array, Bordered]:
         """Newton's method. It ends with the system factored at the mode, which the determinant needs."""
-        eta, noise, working = self.last or self.linearised(self.family.initial, point.dispersion)
+        eta, noise, working = start or self.linearised(self.family.initial, point.dispersion)
         previous = np.inf
         for count in range(MOST_NEWTON_STEPS):
             np.subtract(working, point.mean, out=data[-1])
@@ -137,7 +140,7 @@ class Laplace:
                 size = np.abs(step / np.maximum(noise / NEGLIGIBLE, 1)).max()
             # The error after a step is below half its square. The first step's weights belong to another point.
             if count and (size < 1e-9 or (count > 1 and previous < 1e-5 and size < 1e-3)):
-                self.last = eta, noise, working
+                self.last = self.last if self.rests else (eta, noise, working)
                 return eta, noise, working, step, system
             if not np.isfinite(size):
                 break
@@ -145,6 +148,8 @@ class Laplace:
                 eta + (step if longest <= 1 else self._damped(eta, step)), point.dispersion
             )
             previous = size
+        if start is not None:
+            return self._mode(point, covariance, data, None)  # The last mode may be that of a wild trial step.
         raise np.linalg.LinAlgError("The mode of the latent variables was not found.")
 
     def _damped(self, eta: Array, step: Array) -> Array:

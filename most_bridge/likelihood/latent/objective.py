@@ -1,5 +1,6 @@
 """The Laplace likelihood as a function of working parameters."""
 
+import copy
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
@@ -41,6 +42,8 @@ class LatentObjective:
         alpha: float | None = None,
     ) -> None:
         self.predictor, self.random, self.correlation, self.alpha = predictor, random, correlation, alpha
+        # Checks and curvatures are wanted where a descent has just been.
+        self.latest: tuple[Array, Evaluation] | None = None
         self.gaussian, rows = isinstance(family, Gaussian), len(family.y)
         self.has_dispersion = self.gaussian or isinstance(family, NegativeBinomial)
         self.origin = np.zeros(rows) if self.gaussian else predictor.origin
@@ -85,18 +88,32 @@ class LatentObjective:
         if self.correlation is not None:
             values, jacobian = self.correlation.expand(x[self.correlation_span])
         sd, root = np.sinh(x[self.sd_span]) * self.ratio, np.sinh(x[self.dispersion_span]) * self.ratio
-        mean = self.origin + x[self.fixed] @ self.predictor.columns
+        mean = self.predictor.saturated(self.origin + x[self.fixed] @ self.predictor.columns)
         return Point(mean, factor, float(sd @ sd), values, self.alpha or float(root @ root)), jacobian
 
-    def evaluate(self, x: Array) -> Evaluation:
+    def at_rest(self, rests: bool = True) -> "LatentObjective":
+        """A copy that starts every evaluation from the last mode, so that no result depends on the calls before it.
+
+        Threads may share it. With `False`, a copy for one search, which again starts from wherever it has just been.
+        """
+        other, laplace = copy.copy(self), copy.copy(self.laplace)
+        other.laplace, other.latest, laplace.rests = laplace, None, rests
+        return other
+
+    def evaluate(self, x: Array, point: Point | None = None) -> Evaluation:
+        """`point` is that of `x`, if it is at hand."""
+        if self.latest is not None and np.array_equal(self.latest[0], x):
+            return self.latest[1]
         with np.errstate(all="ignore"):
-            return self.laplace.evaluate(self.point(x)[0])
+            found = self.laplace.evaluate(point or self.point(x)[0])
+        self.latest = None if self.laplace.rests else (x.copy(), found)
+        return found
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         gradient = np.zeros(self.size)
         point, jacobian = self.point(x)
         try:
-            result = self.laplace.evaluate(point)
+            result = self.evaluate(x, point)
         except np.linalg.LinAlgError:
             return np.inf, gradient
         gradient[self.fixed] = self.predictor.columns @ result.by_mean

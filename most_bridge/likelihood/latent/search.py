@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
 from most_bridge.arrays import Array, Mask
-from most_bridge.inference.optimise import MANY_PARAMETERS, TOLERANCE, Optimum, best_of, minimise, settle
+from most_bridge.inference.optimise import MANY_PARAMETERS, TOLERANCE, Objective, Optimum, best_of, minimise, settle
 from most_bridge.likelihood.gaussian.search.descent import JOINED
 from most_bridge.likelihood.gaussian.search.strategy import WELL_DETERMINED
 from most_bridge.likelihood.latent.accuracy import accuracy
@@ -21,22 +22,32 @@ FALSE_PEAK = "its peak is an artefact of Laplace's approximation, which fails wh
 
 @dataclass(frozen=True)
 class Solution:
-    """`pinned` marks the scales that are 0."""
+    """`pinned` marks the scales that are 0. `sharp` is the `rough_hessian`, if the peak is beyond doubt."""
 
     optimum: Optimum
     pinned: Mask
     rivals: tuple[Optimum, ...] = ()
     false_peaks: tuple[Optimum, ...] = ()
+    sharp: Array | None = None
+
+
+class _Trail(NamedTuple):
+    """The points by which a descent came to its `end`, and their values."""
+
+    points: list[Array]
+    values: list[float]
+    end: Optimum
 
 
 def solve(objective: LatentObjective, coefficients: Array) -> Solution:
     """`coefficients` are those of the model without latent variables."""
     correlation, optima = objective.correlation, []  # type: ignore[var-annotated]
     thorough = correlation is not None and correlation.multimodal
+    trails: list[_Trail] = []
     with np.errstate(all="ignore"):
         for start in starting_values(objective, coefficients):
-            optimum = _descend(objective, start, optima)
-            if not optima and not thorough and (sure := _beyond_doubt(objective, optimum, coefficients)):
+            optimum = _descend(objective, start, trails)
+            if not optima and not thorough and (sure := _beyond_doubt(objective, optimum, coefficients, trails)):
                 return sure
             optima.append(optimum)
         best = _choose(objective, optima)
@@ -54,23 +65,41 @@ def solve(objective: LatentObjective, coefficients: Array) -> Solution:
     return Solution(best, pinned, rivals, false_peaks)
 
 
-def _descend(objective: LatentObjective, start: Array, known: list[Optimum]) -> Optimum:
-    """A descent that comes close to one of the `known` peaks returns that peak."""
-    start = objective.box.clip(start)
+def _descend(objective: LatentObjective, start: Array, trails: list[_Trail]) -> Optimum:
+    """A descent that joins one of the `trails` returns its peak. Any other that finds a peak adds its own."""
+    start, points, values = objective.box.clip(start), [], [np.inf]
+
+    def recorded(x: Array) -> tuple[float, Array]:
+        value, gradient = objective(x)
+        if value < values[-1]:
+            points.append(x)
+            values.append(value)
+        return value, gradient
+
     value, gradient = objective(start)
     curvature = rough_hessian(objective, start, gradient) if np.isfinite(value) else np.eye(objective.size)
-    run = partial(_minimise, objective)
-    if not (peaks := [each for each in known if each.converged]):
-        return _judged(objective, run(start, curvature=curvature))
-    found = run(start, curvature=curvature, tolerance=JOINED / 10)
-    if not found.converged:
-        return _judged(objective, found)
-    for peak in peaks:
-        # The signs of scales mean nothing.
-        apart = np.where(objective.vanishing, np.abs(found.x) - np.abs(peak.x), found.x - peak.x)
-        if 0 <= found.value - peak.value < JOINED and np.abs(apart).max() < 0.25:
-            return replace(peak, evaluations=found.evaluations)
-    return _judged(objective, run(found.x, curvature=found.curvature))
+    run = partial(_minimise, objective, function=recorded)
+    found = run(start, curvature, tolerance=JOINED / 10 if trails else TOLERANCE)
+    if trails and found.converged:
+        for trail in trails:
+            if _is_on(objective, found, trail):
+                return replace(trail.end, evaluations=found.evaluations)
+        found = run(found.x, found.curvature)
+    if (found := _judged(objective, found)).converged:
+        trails.append(_Trail(points, values[1:], found))
+    return found
+
+
+def _is_on(objective: LatentObjective, found: Optimum, trail: _Trail) -> bool:
+    """Whether a rough optimum is close to the trail's peak, or closer still to a point of the way there."""
+    points, x = np.array([*trail.points, trail.end.x]), found.x
+    # The signs of scales mean nothing, nor does the correlation of a process that has vanished.
+    apart = np.abs(np.where(objective.vanishing, np.abs(x) - np.abs(points), x - points))
+    if (np.abs([x[objective.sd_span], trail.end.x[objective.sd_span]]) < NEAR_ZERO).all():
+        apart[-1, objective.correlation_span] = 0
+    is_close = apart.max(axis=1, initial=0) < np.append(np.full(len(trail.points), 0.15), 0.25)
+    is_level = np.abs(found.value - np.array([*trail.values, trail.end.value])) < JOINED
+    return found.value >= trail.end.value and bool((is_close & is_level).any())
 
 
 def _judged(objective: LatentObjective, optimum: Optimum) -> Optimum:
@@ -87,13 +116,17 @@ def _minimise(
     curvature: Array | None,
     confirm: bool = False,
     tolerance: float = TOLERANCE,
+    function: Objective | None = None,
 ) -> Optimum:
+    """`function` stands in for the objective's own."""
     estimate = partial(rough_hessian, objective) if objective.size > MANY_PARAMETERS else None
-    run = partial(minimise, objective, start, objective.box, curvature=curvature, estimate=estimate)
+    run = partial(minimise, function or objective, start, objective.box, curvature=curvature, estimate=estimate)
     return run(tolerance=tolerance, confirm=confirm, max_iterations=1000 if confirm else 300)
 
 
-def _beyond_doubt(objective: LatentObjective, optimum: Optimum, coefficients: Array) -> Solution | None:
+def _beyond_doubt(
+    objective: LatentObjective, optimum: Optimum, coefficients: Array, trails: list[_Trail]
+) -> Solution | None:
     """The solution, if it is a sharp maximum and no scale has vanished but a level's only one."""
     x, others = optimum.x, objective.fixed.stop
     if not optimum.converged or objective.box.touches(x).any() or _repaired(objective, optimum):
@@ -104,7 +137,7 @@ def _beyond_doubt(objective: LatentObjective, optimum: Optimum, coefficients: Ar
     if not {*np.flatnonzero(vanished)} <= {*([] if objective.has_dispersion else single)}:
         return None
     try:
-        root = np.linalg.cholesky(rough_hessian(objective, x, optimum.gradient))
+        root = np.linalg.cholesky(sharp := rough_hessian(objective, x, optimum.gradient))
     except np.linalg.LinAlgError:
         return None
     slope, profiled = dtrtrs(root, optimum.gradient, lower=True)[0], root[others:, others:]
@@ -113,9 +146,10 @@ def _beyond_doubt(objective: LatentObjective, optimum: Optimum, coefficients: Ar
     if objective.correlation is not None and x[objective.dispersion_span].size:
         # A process with little memory in the dispersion's place can peak higher than the sharpest of peaks.
         *_, swapped = starting_values(objective, coefficients)
-        if _descend(objective, swapped, [optimum]).value < optimum.value - 1e-6:
+        if _descend(objective, swapped, [*trails]).value < optimum.value - 1e-6:
             return None
-    return Solution(*_settle_boundaries(objective, optimum)) if vanished.any() else Solution(optimum, vanished)
+    settled, pinned = _settle_boundaries(objective, optimum) if vanished.any() else (optimum, vanished)
+    return Solution(settled, pinned, sharp=sharp)
 
 
 def _repaired(objective: LatentObjective, optimum: Optimum) -> bool:

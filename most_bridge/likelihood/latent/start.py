@@ -48,7 +48,7 @@ def starting_values(objective: LatentObjective, coefficients: Array) -> Iterator
     process = total - shared - loose
     hint = Hint(min(max((near - shared) / max(process, 1e-12), -0.9), 0.9), 0.1 if levels else rest / total)
     if isinstance(objective.laplace.family, Poisson):
-        coefficients = coefficients - (total - loose) / 2 * objective.predictor.columns.mean(axis=1)
+        coefficients = coefficients - (total - loose) / 2 * objective.predictor.tame.mean(axis=1)
 
     def start(shared: float, process: float, loose: float, values: Array) -> Array:
         x = np.zeros(objective.size)

@@ -1,22 +1,28 @@
 """What the Laplace and PQL fits share: the rows, design and outcome, and the scales of a prediction."""
 
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from most_bridge.arrays import Array
-from most_bridge.errors import require_choice
+from most_bridge.errors import DataError, require_choice
 from most_bridge.formula import Design, Factor, Formula, Frame
-from most_bridge.likelihood.latent.families import Binomial
+from most_bridge.likelihood.latent.families import SATURATED, Binomial, Gaussian
 from most_bridge.likelihood.latent.glm import Predictor
 from most_bridge.models.arrangement import arrange
+from most_bridge.models.extremes import require_agreement, tamed
 from most_bridge.models.fit import Fit
 from most_bridge.models.glmm.outcome import formula_for_simulated, parts_of, read_outcome
 
 if TYPE_CHECKING:
     from most_bridge.models.glmm.call import GlmmSpec
 
+# Wild values of very different sizes hide one another.
+MOST_TAMINGS = 10
+# This many ranges out, a row is predicted as perfectly as at any greater distance, and rounding does no harm.
+FURTHEST = 1e6
 DESCRIPTIONS = {
     "poisson": "Poisson, log link",
     "negative_binomial": "negative binomial, log link",
@@ -40,7 +46,36 @@ class GlmmFit(Fit):
         self.endog, offset = self.family.y, self.design.offset(arranged.frame)
         self.offset = 0.0 if offset is None else offset
         self.alpha = None if spec.theta is None else 1 / spec.theta
-        self.predictor = Predictor(self.family, self.exog, self.offset, self.design.names, formula.response.text)
+        self.predictor, self._independent = self._fixed_part(formula.response.text)
+
+    def _fixed_part(self, outcome: str) -> tuple[Predictor, Array]:
+        """The predictor, on the scale of the rows without wild values, and its `x` without latent variables."""
+        family, names, tame, alpha = self.family, self.design.names, self.exog, self.alpha or 0.0
+        for _ in range(MOST_TAMINGS):
+            predictor = Predictor(family, tame, self.offset, names, outcome)
+            x, is_finite = predictor.independent_fit(family, alpha)
+            eta = predictor.origin * is_finite + x @ predictor.columns
+            # Rows count unless they are predicted perfectly, or would be in the end.
+            counted = np.abs(eta) < (SATURATED if is_finite else 1e-3 * np.abs(eta).max())
+            suspects = np.ones(len(names), dtype=bool) if is_finite else predictor.moved_by(x)
+            if counted.all() or isinstance(family, Gaussian) or (tamer := tamed(tame, counted, suspects)) is None:
+                break
+            tame = tamer
+        if not is_finite:
+            raise DataError(
+                f"{outcome} is separated by {', '.join([*compress(names, suspects)][:8])}: some rows are predicted "
+                "perfectly, as when a level has no events, so a coefficient is infinite. Merge such levels, or remove "
+                "the term."
+            )
+        if tame is self.exog:
+            return predictor, x
+        excess = self.exog - tame
+        ranges = (np.abs(excess) / np.maximum(np.ptp(tame, axis=0), 1e-300)).max(axis=1, keepdims=True)
+        predictor.extend(x, excess / np.maximum(ranges / FURTHEST, 1))
+        with np.errstate(all="ignore"):
+            loss = family.loglik_and_skew(eta, alpha)[0] - family.loglik_and_skew(predictor.origin, alpha)[0]
+        require_agreement(loss, self.exog, tame, names, self.arrangement.frame.index)
+        return predictor, np.zeros(len(x))
 
     def _linear(self, level: int | None) -> Array:
         """The fitted predictor."""

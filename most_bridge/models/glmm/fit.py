@@ -1,5 +1,6 @@
 """The result of `glmm` by the Laplace approximation."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,9 @@ import pandas as pd
 
 from most_bridge.errors import ConvergenceError, DataError, SpecError
 from most_bridge.formula import Formula
-from most_bridge.inference.profile import profile_limits
+from most_bridge.inference.profile import region_of
+from most_bridge.inference.region import Landmark, Quantity, Region
+from most_bridge.inference.spring import QuasiNewton
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.latent.accuracy import accuracy
 from most_bridge.likelihood.latent.curvature import LatentSurface
@@ -19,7 +22,8 @@ from most_bridge.likelihood.latent.search import solve
 from most_bridge.models.arrangement import group_expressions
 from most_bridge.models.fit import Key, Parameters
 from most_bridge.models.glmm.rows import LatentRows
-from most_bridge.structures.parameters import IDENTITY, LOG
+from most_bridge.models.profiles import Profiles
+from most_bridge.structures.parameters import LOG
 from most_bridge.structures.random import BoundRandom
 from most_bridge.structures.schedule import series_starts
 
@@ -29,7 +33,7 @@ if TYPE_CHECKING:
 THETA = ("dispersion", "theta")
 
 
-class LaplaceFit(LatentRows):
+class LaplaceFit(Profiles, LatentRows):
     """Standard errors come from the Hessian in all parameters together, as glmmTMB's do."""
 
     def __init__(self, spec: "GlmmSpec", formula: Formula, data: Any) -> None:
@@ -45,11 +49,11 @@ class LaplaceFit(LatentRows):
         if spec.correlation is not None and arranged.schedule is not None:
             correlation = spec.correlation.bind(arranged.schedule)
         first_rows = [series_starts(grouping.codes) for grouping in arranged.groupings]
-        self.objective = objective = LatentObjective(
+        objective = LatentObjective(
             self.family, self.predictor, arranged.starts, random, first_rows, correlation, self.alpha
         )
-        self.solution = solve(objective, self.predictor.independent_fit(self.family))
-        self.optimum = self.solution.optimum
+        self.solution = solve(objective, self._independent)
+        self.optimum, self.objective = self.solution.optimum, objective.at_rest()
         if not np.isfinite(self.optimum.value):
             raise ConvergenceError(
                 "glmm found no parameters at which the model has a likelihood. Check any held values."
@@ -116,24 +120,44 @@ class LaplaceFit(LatentRows):
 
     @cached_property
     def surface(self) -> Surface:
-        objective, links = self.objective, self._others.links
-        return LatentSurface(objective, self.optimum.x, objective.box, objective.natural, links, self.solution.pinned)
+        objective, links, found = self.objective, self._others.links, self.solution
+        return LatentSurface(
+            objective, self.optimum.x, objective.box, objective.natural, links, found.pinned, sharp=found.sharp
+        )
 
     @property
     def _others_uncertainty(self) -> Uncertainty:
         return self.surface.uncertainty
 
+    @property
+    def _explored(self) -> range:
+        return range(self.objective.fixed.stop, self.objective.size)
+
+    @property
+    def _signless(self) -> list[int]:
+        return np.flatnonzero(self.objective.vanishing).tolist()
+
+    def _other_peaks(self) -> list[Landmark]:
+        return [Landmark(rival.x, rival.value) for rival in self.solution.rivals]
+
+    def _whole_region(self, landmarks: Sequence[Landmark]) -> Region:
+        region = region_of(self.surface, landmarks)
+        assert isinstance(region.solve, QuasiNewton)
+        return replace(region, solve=replace(region.solve, objective=self.objective.at_rest(False)))
+
     def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
-        surface = replace(self.surface, exact_hessian=self.surface.hessian)
+        objective = self.objective
         if key[0] == "fixed":
             at = self.design.names.index(key[1])
-            surface = replace(surface, natural=lambda x: self.objective.coefficients(x)[at : at + 1], links=[IDENTITY])
-            return profile_limits(surface, 0, quantile)
-        if key == THETA:
-            # Its inverse is finite at the Poisson.
-            lower, upper = profile_limits(replace(surface, natural=self.objective.dispersion, links=[LOG]), 0, quantile)
-            return 1 / upper, 1 / lower if lower > 0 else np.inf
-        return profile_limits(surface, self._others.keys.index(key), quantile)
+            coefficient = Quantity(lambda x: objective.coefficients(x)[at], se=self.bse.iloc[at], is_linear=True)
+            return self._region().limits(coefficient, quantile)
+        if key != THETA:
+            return self._reported_limits(key, quantile, objective.random)
+        # Its inverse is finite at the Poisson.
+        inverse = Quantity(lambda x: objective.dispersion(x)[0], LOG)
+        se = self._others_uncertainty.se[-1] * inverse.function(self.optimum.x)
+        lower, upper = self._region().limits(replace(inverse, se=se), quantile)
+        return 1 / upper, 1 / lower if lower > 0 else np.inf
 
     def loglik_at(self, estimates: pd.Series) -> float:
         """The Laplace log-likelihood at these parameters. Those left out stay at their estimates."""

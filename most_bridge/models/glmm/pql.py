@@ -38,7 +38,7 @@ class PqlFit(GlmmFit):
         if spec.family == "negative_binomial" and spec.theta is None:
             raise SpecError('method="PQL" cannot estimate theta. Give it, as in negative.binomial(theta): theta=2.')
         super().__init__(spec, formula, data)
-        x = self.predictor.independent_fit(self.family, self.alpha or 0.0, tolerance=1e-6)
+        x = self.predictor.independent_fit(self.family, self.alpha or 0.0, tolerance=1e-6)[0]
         eta = self.predictor.origin + x @ self.predictor.columns
         for self.iterations in range(1, MOST_ITERATIONS + 1):
             self.working = self._weighted_lme(eta)

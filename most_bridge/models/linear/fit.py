@@ -11,14 +11,14 @@ from most_bridge.errors import ConvergenceError, SpecError, require_choice, requ
 from most_bridge.formula import Formula, Frame
 from most_bridge.formula.factor import list_levels
 from most_bridge.inference.optimise import Box
-from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.gaussian.engine import Evaluation
 from most_bridge.models.fit import Key, Parameters
-from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma
+from most_bridge.models.gaussian_shared import hessian_with_sigma
 from most_bridge.models.linear.checks import ResidualChecks
 from most_bridge.models.linear.covariances import Covariances
 from most_bridge.models.linear.problem import LinearProblem
+from most_bridge.models.linear.profile import LinearProfiles
 from most_bridge.models.linear.testing import CoefficientTests
 from most_bridge.structures.parameters import LOG
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 MOST_FLAT_DIRECTIONS = 10
 
 
-class LinearFit(CoefficientTests, Covariances, ResidualChecks):
+class LinearFit(LinearProfiles, CoefficientTests, Covariances, ResidualChecks):
     """A fitted gls or lme model."""
 
     spec: "LinearSpec"
@@ -131,15 +131,6 @@ class LinearFit(CoefficientTests, Covariances, ResidualChecks):
         rows = self._likelihood_rows
         lower, upper = self.sigma * np.sqrt(rows / chdtri(rows, np.array([1 - level, 1 + level]) / 2))
         return {("sigma", "sigma"): (lower, upper)}
-
-    def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
-        if key[0] != "fixed":
-            return profile_limits(self.surface, self._others.keys.index(key), quantile)
-        if self.spec.method == "REML":
-            return None  # The restricted likelihood does not involve the coefficients.
-        held = HeldCoefficient(self.problem.regression, self.design.names.index(key[1]))
-        objective = self.solution.objective.variant(held_rows=held.rows)
-        return held.limits(objective, self.optimum.x, objective.box, self.evaluation.coefficients, quantile)
 
     def loglik_at(self, estimates: pd.Series) -> float:
         """The log-likelihood at these parameters, with the coefficients profiled out."""

@@ -11,30 +11,26 @@ import pandas as pd
 from most_bridge.arrays import Array
 from most_bridge.errors import ConvergenceError, DataError, SpecError
 from most_bridge.formula import Frame
-from most_bridge.inference.loading_profile import LoadingRegion, across_zero
-from most_bridge.inference.optimise import Box, Optimum
-from most_bridge.inference.profile import profile_limits
+from most_bridge.inference.optimise import Optimum
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.remedies.integral import Integral
 from most_bridge.likelihood.remedies.predictor import Predictor
 from most_bridge.likelihood.remedies.search import CLOSE, EXACT, Solver, maximise
-from most_bridge.likelihood.remedies.spring import Spring
 from most_bridge.likelihood.remedies.wide import Wide
 from most_bridge.models.fit import Key, Parameters
 from most_bridge.models.gaussian_shared import group_index
 from most_bridge.models.most.call import MostSpec
-from most_bridge.structures.loading import Loading, StepLoading
+from most_bridge.models.most.profile import RemedyProfiles
+from most_bridge.structures.loading import Loading
 from most_bridge.structures.parameters import IDENTITY, LOG, LOGIT, Link
 from most_bridge.transition.table import Transitions
 from most_bridge.transition.window import Window, WindowColumns, windowed_rows
 
 KAPPA, SIGMA_V, SIGMA = ("memory", "kappa"), ("volatility", "sigma_v"), ("sigma", "sigma")
 MOST_CELLS = 30_000_000
-# This far below the maximum, a point is outside any likely interval.
-REMOTE = 6.0
 
 
-class Remedied:
+class Remedied(RemedyProfiles):
     """`optimum.x` holds the fixed parameters on a standard scale, `kappa`'s, `sigma_v`'s and the loading's."""
 
     spec: MostSpec
@@ -196,44 +192,6 @@ class Remedied:
         if self.window is not None and np.isfinite(se[at := self._others.keys.index(KAPPA)]):
             se[at] *= self.surface.links[count + at].slope(self.kappa_x) * self.window.fading.logit_slope(self.kappa_x)
         return Uncertainty(se, whole.boundary[count:], whole.unidentified[count:])
-
-    @cached_property
-    def _loading_region(self) -> LoadingRegion:
-        assert isinstance(self.loading, StepLoading)
-        solver = Solver(self._likelihood())
-
-        def solve(start: Array, box: Box) -> Optimum:
-            found = solver.solve(start, box, None).optimum
-            if (found.value - self.optimum.value) * self._unit < REMOTE:
-                found = solver.solve(found.x, box, CLOSE).optimum
-            return replace(found, value=found.value * self._unit)
-
-        return LoadingRegion(self.surface, self.loading, self._predictor.loading_start, solve)
-
-    def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
-        if key[0] == "loading":
-            return across_zero(key[1], lambda name: self._limits(("loading", name), quantile))
-        is_undetermined = key[0] == "fixed" and np.isnan(self._se[self._index.get_loc(key)])
-        return None if is_undetermined else self._limits(key, quantile)
-
-    def _limits(self, key: Key, quantile: float) -> tuple[float, float]:
-        position, surface = self._index.get_loc(key), self.surface
-        ratio = self._se[position] / surface.uncertainty.se[position]
-        # With clusters, the quantile is stretched as the standard error is.
-        quantile *= ratio if np.isfinite(ratio) else 1.0
-        ceiling = self.optimum.value + quantile**2 / 2 / self._unit
-        if key[0] == "loading" and isinstance(self.loading, StepLoading):
-            spring = Spring(self._likelihood(), key[0], self._unit, self._loading_region.box)
-            limits = self._loading_region.limits(position, key[1], quantile, spring)
-        else:
-            limits = profile_limits(surface, position, quantile, Spring(self._likelihood(), key[0], self._unit))
-        for peak in (peak for peak in self._found.peaks if peak.converged and peak.value < ceiling - 0.01):
-            if not limits[0] <= self._natural(peak.x)[position] <= limits[1]:
-                other = replace(surface, x=peak.x, pinned=np.ones(len(peak.x), dtype=bool))
-                found = profile_limits(other, position, quantile, Spring(self._likelihood(), key[0], self._unit))
-                limits = min(limits[0], found[0]), max(limits[1], found[1])
-        lower, upper = map(self.window.fading.kappa, limits) if self.window and key == KAPPA else limits
-        return lower, upper
 
     def _optima_at_rho(self, working: float) -> list[Optimum]:
         """For `rho_profile`: from the estimate, with each sign of the late scale. Values are minus log-likelihoods."""

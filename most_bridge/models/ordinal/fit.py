@@ -18,11 +18,12 @@ from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
 from most_bridge.likelihood.ordinal.search import maximise
 from most_bridge.likelihood.ordinal.separation import find_separation, open_ends, uncrossed
 from most_bridge.likelihood.ordinal.settling import Settler
+from most_bridge.models.extremes import require_agreement, tamed
 from most_bridge.models.fit import Fit, Key, Parameters
 from most_bridge.models.ordinal.design import Outcome, Predictors, Scaling
-from most_bridge.models.ordinal.extremes import start_from_tamed, tamed
 from most_bridge.models.ordinal.inference import Inference
 from most_bridge.models.ordinal.prediction import Prediction
+from most_bridge.models.ordinal.profile import OrdinalProfiles
 from most_bridge.structures.loading import Loading
 
 MOST_FIXED_RULE = 300
@@ -47,7 +48,7 @@ class OrdinalModel:
     nodes: int | None = None
 
 
-class OrdinalFit(Prediction, Inference, Fit):
+class OrdinalFit(OrdinalProfiles, Prediction, Inference, Fit):
     """P(y >= level) = F(intercept + x'beta + partial terms + w u), for a standard normal u of each subject.
 
     `theta` holds the intercepts, the coefficients and the loading's working parameters. `separated` names the
@@ -94,14 +95,15 @@ class OrdinalFit(Prediction, Inference, Fit):
         if (tame := tamed(matrix, ends[0] | ends[1], separated)) is None:
             return
         excess = matrix - tame
-        row, column = np.unravel_index(np.abs(excess).argmax(), excess.shape)
-        culprit = f"{self.predictors.names[column]} is {matrix[row, column]:g} in the row with index {frame.index[row]}"
         self._scaling, main = Scaling(self.predictors, tame, partial, offset), matrix.shape[1]
         rows = self._scaling.rows(self.outcome.codes, self._rows.weights)
         self._rows, self.nodes = replace(rows, columns=rows.columns.copy()), 0
         self._rows.columns[:main] += (excess @ self._scaling.transform[:main, :main]).T
-        likelihoods = IndependentLikelihood(rows, self.link), IndependentLikelihood(self._rows, self.link)
-        self._record(self._maximise(start_from_tamed(*likelihoods, culprit)))
+        without = IndependentLikelihood(rows, self.link)
+        start = without.solve(without.start(), tolerance=1e-2).optimum
+        loss = -start.value - IndependentLikelihood(self._rows, self.link).loglik(start.x)
+        require_agreement(loss, matrix, tame, self.predictors.names, frame.index)
+        self._record(self._maximise(start.x))
 
     def _check(self, model: OrdinalModel) -> None:
         if model.cluster is not None and len(model.cluster[1].values) < 2:
@@ -234,13 +236,6 @@ class OrdinalFit(Prediction, Inference, Fit):
         values, scales = self._others.values, self.loading.scales
         positive = self.loading.working(dict(zip(self.loading.names, values)))
         return float(np.copysign(values[0], positive[:scales] @ self.split()[3][:scales]))
-
-    def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
-        from most_bridge.models.ordinal.profile import coefficient_limits, loading_limits
-
-        if key[0] == "fixed":
-            return coefficient_limits(self, self._names.get_loc(key[1]), quantile)
-        return loading_limits(self, self._others.keys.index(key), quantile)
 
     @property
     def _box(self) -> Box:

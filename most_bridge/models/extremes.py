@@ -3,11 +3,13 @@
 Such a row sets the covariate's scale, on which all the other rows look alike, so it passes for separation.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+import pandas as pd
 
 from most_bridge.arrays import Array, Mask
 from most_bridge.errors import DataError
-from most_bridge.likelihood.ordinal.independent import IndependentLikelihood
 
 # In multiples of the range of the rows that still move the likelihood.
 WILD = 100.0
@@ -23,12 +25,12 @@ def tamed(matrix: Array, counted: Mask, separated: Mask) -> Array | None:
     return np.where(wild, near, matrix) if wild.any() else None
 
 
-def start_from_tamed(tame: IndependentLikelihood, wild: IndependentLikelihood, culprit: str) -> Array:
-    """The tamed rows' optimum, provided that the wild values agree with it."""
-    optimum = tame.solve(tame.start(), tolerance=1e-2).optimum
-    if not wild.loglik(optimum.x) > -optimum.value - 1:
+def require_agreement(loss: float, matrix: Array, tame: Array, names: Sequence[str], index: pd.Index) -> None:
+    """`loss` is the log-likelihood that the wild values cost at the estimates from the `tame` ones."""
+    if not loss < 1:
+        row, column = np.unravel_index(np.abs(matrix - tame).argmax(), matrix.shape)
         raise DataError(
-            f"{culprit}, so far beyond the other rows and against their trend that its coefficient cannot be told "
-            "from 0. Correct that value, or transform the column."
+            f"{names[int(column)]} is {matrix[row, column]:g} in the row with index {index[row]}, so far beyond the "
+            "other rows and against their trend that its coefficient cannot be told from 0. Correct that value, or "
+            "transform the column."
         )
-    return optimum.x
