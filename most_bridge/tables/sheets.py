@@ -148,7 +148,7 @@ def _refuse_units(columns: list[Any], path: Path) -> None:
             if set(words) & set(below):
                 return
             units += words * (len(below) > 0 and typed_texts([below])[0].dtype.kind in "ifM")
-    if units:
+    if units := list(dict.fromkeys(units)):
         raise DataError(
             f"{path} has a row of units or labels under its header, with {list_levels(units, 3)} above numbers. "
             "Delete that row. If it is a row of data, empty those cells."

@@ -261,3 +261,28 @@ def test_a_row_of_units_is_refused_and_a_first_row_with_a_stray_cell_is_not(tmp_
             read(*rows)
     for row in (["c", "other", 0, "n.d."], ["c", "drug", None, "n.d."], ["c", "other", None, None]):
         assert len(read(row)) == 4
+
+
+@pytest.mark.parametrize(("version", "encoding"), [(114, "cp1252"), (117, "cp1252"), (118, "utf-8")])
+def test_both_readers_of_stata_agree(tmp_path, version, encoding):
+    """Without an encoding the cells are read by pandas, and with one by pyreadstat."""
+    moments = pd.to_datetime(["1959-12-31 10:30:15", None, "2024-02-29 00:00:01"])
+    euro = "5 €" if version > 117 else "5 €".encode("cp1252").decode("latin-1")
+    columns = {"site": ["Zürich", "", " a "], "fee": [euro, "b", "b"], "arm": [1, 0, np.nan], "y": [0.1, np.nan, -3e30]}
+    columns |= {"small": np.int8([100, -3, 0]), "single": np.float32([0.1, np.nan, 2])}
+    columns |= {"day": moments.normalize(), "moment": moments, "month": moments}
+    pd.DataFrame(columns).to_stata(
+        path := tmp_path / "data.dta",
+        version=version,
+        write_index=False,
+        convert_dates={"day": "td", "moment": "tc", "month": "tm"},
+        value_labels={"arm": {0: "placebo", 1: "médicament"}},
+    )
+    ours, other = Frame(table := read_table(path)), Frame(read_table(path, encoding=encoding))
+    assert table["fee"][0] == "5 €" and table["month"][2] == 769 and table["moment"][0] == moments[0]
+    for name in columns:
+        one, two = ours.column(name), other.column(name)
+        if isinstance(one, np.ndarray):
+            np.testing.assert_array_equal(one, two)
+        else:
+            assert (one.levels, one.codes.tolist()) == (two.levels, two.codes.tolist())
