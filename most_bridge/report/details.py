@@ -16,6 +16,7 @@ from most_bridge.formula.factor import label
 from most_bridge.harness.ranked_names import MOST_INTERCEPTS, has_many_intercepts
 
 REPLICATES, SEED = 200, 1
+PIXELS = 300  # about one to a printed point
 MOST_TIMES = 8
 MOST_PAIRS = 1_000_000
 MOST_STATES_ACROSS = 6
@@ -113,8 +114,12 @@ def _variogram(fit: Any) -> Any:
 
 def _quantiles(fit: Any) -> Any:
     figure = fit.plot("qq")
-    # As vectors, the points would hold each row's residual to six digits.
-    figure.axes[0].lines[-1].set_rasterized(True)
+    # Exact points would hold each row's residual to six digits. These hold what a picture's pixels would.
+    points = figure.axes[0].lines[-1]
+    places = points.get_xydata()
+    low, step = places.min(axis=0), np.ptp(places, axis=0) / PIXELS
+    cells = np.unique(np.rint((places - low) / np.where(step > 0, step, 1)), axis=0)
+    points.set(data=(low + cells * step).T, rasterized=False, alpha=0.7)
     return figure
 
 

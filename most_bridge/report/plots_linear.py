@@ -67,14 +67,14 @@ def plot_acf(
 ) -> Figure:
     """`fit.ACF`, with the band within which each lag's estimate falls if the residuals are independent."""
     check_level(level)
-    table = fit.ACF(maxLag, resType, form)
+    lags, values, pairs = _arrays(fit.ACF(maxLag, resType, form), "lag", "ACF", "n_pairs")
     figure, (panel,) = panels(size=SIZE)
-    half = np.minimum(ndtri((1 + level) / 2) / np.sqrt(table["n_pairs"]), 1)
+    half = np.minimum(ndtri((1 + level) / 2) / np.sqrt(pairs), 1)
     label = f"{level * 100:g}% band under independence"
-    panel.fill_between(table["lag"], -half, half, color=MUTED, alpha=0.2, linewidth=0, label=label)
+    panel.fill_between(lags, -half, half, color=MUTED, alpha=0.2, linewidth=0, label=label)
     panel.axhline(0, color=MUTED, linewidth=0.8)
-    panel.vlines(table["lag"], 0, table["ACF"], color=COLOURS[0])
-    panel.plot(table["lag"], table["ACF"], "o", markersize=4)
+    panel.vlines(lags, 0, values, color=COLOURS[0])
+    panel.plot(lags, values, "o", markersize=4)
     panel.set(xlabel="Lag", ylabel="Autocorrelation", title=f"{_residual_label(resType)}s")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.legend(loc="upper right", fontsize=8, frameon=False)
@@ -87,12 +87,15 @@ def plot_variogram(fit: "LinearFit", **options: Any) -> Figure:
     options.setdefault("nearest", True)
     table = fit.Variogram(**options)
     figure, (panel,) = panels(size=SIZE)
-    areas = 8 + 50 * table["n_pairs"] / table["n_pairs"].max() if "n_pairs" in table else 6
-    panel.scatter(table["dist"], table["variog"], areas, color=COLOURS[0], label="Observed", zorder=3)
-    curve = table.groupby("dist")["model"].mean()
-    panel.plot(curve.index, curve, color=COLOURS[1], marker="_" if len(curve) == 1 else "", label="Fitted")
+    distances, observed, model = _arrays(table, "dist", "variog", "model")
+    pairs = table["n_pairs"].to_numpy() if "n_pairs" in table else None
+    areas = 6 if pairs is None else 8 + 50 * pairs / pairs.max()
+    panel.scatter(distances, observed, areas, color=COLOURS[0], label="Observed", zorder=3)
+    places, codes = np.unique(distances, return_inverse=True)
+    curve = np.bincount(codes, model) / np.bincount(codes)
+    panel.plot(places, curve, color=COLOURS[1], marker="_" if len(curve) == 1 else "", label="Fitted")
     panel.set(xlabel="Distance", ylabel="Semivariance", title=f"{_residual_label(options.get('resType', 'pearson'))}s")
-    panel.set(xlim=(0, None), ylim=(0, 1.1 * table[["variog", "model"]].to_numpy().max()))
+    panel.set(xlim=(0, None), ylim=(0, 1.1 * np.max([observed, model])))
     panel.legend(loc="lower right", fontsize=8, frameon=False)
     return figure
 
@@ -189,6 +192,11 @@ def _panels_by(fit: "LinearFit", by: str | None) -> tuple[Indices, list[str]]:
         raise DataError(f"{by} is empty in every row of the fit.")
     refuse_past(MOST_PANELS, len(factor.levels), f"The number of levels of {by}", "Use it as against= instead.")
     return factor.codes, [literal(level) for level in factor.levels]
+
+
+def _arrays(table: Any, *names: str) -> list[Array]:
+    """matplotlib takes arrays much faster than pandas' columns."""
+    return [table[name].to_numpy() for name in names]
 
 
 def _points(panel: Any, x: Array, y: Array) -> None:

@@ -1,8 +1,10 @@
 import re
 
+import numpy as np
 import pytest
 
 import most_bridge as mb
+from most_bridge.report.details import PIXELS, _quantiles
 from most_bridge.report.html import Entry
 from most_bridge.report.privacy import MASK, Mask
 
@@ -65,3 +67,11 @@ def test_the_intercepts_of_a_continuous_outcome_do_not_list_its_values(report, c
     assert "y>=" not in page.text
     assert "their names list the outcome's values" in page.text
     assert page.row("age")
+
+
+def test_the_plot_of_quantiles_holds_no_exact_residual(children):
+    fit = mb.lme("distance ~ age", children, random="~ 1 | Subject")
+    exact, shown = (figure.axes[0].lines[-1].get_ydata() for figure in (fit.plot("qq"), _quantiles(fit)))
+    steps = (shown - exact.min()) / np.ptp(exact) * PIXELS
+    np.testing.assert_allclose(steps, np.rint(steps), atol=1e-9)
+    np.testing.assert_allclose(shown, exact, atol=np.ptp(exact) / PIXELS)
