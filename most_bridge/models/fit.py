@@ -1,6 +1,7 @@
 """What every fitted model offers."""
 
 import html
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -160,15 +161,7 @@ class Fit:
 
     @cached_property
     def _index(self) -> pd.MultiIndex:
-        parts = self._key_parts
-        # Coded by hand: pandas takes as long over a few names as a small fit does.
-        levels = [dict(zip(dict.fromkeys(part), count())) for part in parts]
-        return pd.MultiIndex(
-            levels=[pd.Index(list(level), dtype=object) for level in levels],
-            codes=[np.array([level[each] for each in part], dtype=np.intp) for level, part in zip(levels, parts)],
-            names=_KEY_NAMES,
-            verify_integrity=False,
-        )
+        return small_index(self._key_parts, _KEY_NAMES)
 
     @property
     def links(self) -> list[Link]:
@@ -347,8 +340,13 @@ class Fit:
 
     def _by_row(self, values: Array, name: str) -> pd.Series:
         """Values for `rows`, in the caller's order and with the caller's index."""
-        order = np.argsort(self.rows, kind="stable")
-        return pd.Series(values[order], index=self.frame.index[self.rows[order]], name=name)
+        order, index = self._callers_order
+        return pd.Series(values[order], index=index.copy(), name=name, copy=False)
+
+    @cached_property
+    def _callers_order(self) -> tuple[Indices, pd.Index]:
+        order, index = np.argsort(self.rows, kind="stable"), self.frame.index
+        return order, index if len(order) == len(index) else index[self.rows[order]]
 
     def __repr__(self) -> str:
         likelihood = f", log-likelihood {self.llf:.4f}" if np.isfinite(self.llf) else ""
@@ -356,6 +354,17 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_() if self.converged else f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def small_index(parts: Sequence[Sequence[str]], names: Sequence[str]) -> pd.MultiIndex:
+    """As `MultiIndex.from_arrays`, which takes as long over a few names as a small fit does."""
+    levels = [dict(zip(dict.fromkeys(part), count())) for part in parts]
+    return pd.MultiIndex(
+        levels=[pd.Index(list(level), dtype=object) for level in levels],
+        codes=[np.array([level[each] for each in part], dtype=np.intp) for level, part in zip(levels, parts)],
+        names=names,
+        verify_integrity=False,
+    )
 
 
 def check_level(level: float) -> None:

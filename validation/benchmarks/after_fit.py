@@ -90,8 +90,8 @@ def stored(fit):
 
 STORED = "list(fitted(fit), resid(fit), ranef(fit), VarCorr(fit), anova(fit))"
 STORED_NOTE = (
-    "nlme computes these while it fits, and here only reads them. We compute them when asked, and pandas takes "
-    "0.05 to 0.2 ms to make each table. The row with the fit is the like-for-like one."
+    "Level with nlme, which computes these while it fits and here only reads them. We compute them when asked. "
+    "The row with the fit is the like-for-like one."
 )
 ACCESSORS = [
     printed("20 x 4"),

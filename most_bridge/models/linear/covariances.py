@@ -9,6 +9,7 @@ from most_bridge.arrays import Array, Indices
 from most_bridge.errors import SpecError, refuse_past, require_choice
 from most_bridge.formula.factor import label, list_levels
 from most_bridge.likelihood.gaussian.solvers.guard import Repair, needs_repair
+from most_bridge.models.fit import small_index
 from most_bridge.models.linear.rows import RowResults
 from most_bridge.structures.random import BoundRandom
 from most_bridge.structures.schedule import series_starts
@@ -35,7 +36,7 @@ class Covariances(RowResults):
         rows["Residual", ""] = {"variance": self.sigma**2, "sd": self.sigma}
         columns = list({name: None for row in rows.values() for name in row})
         values = np.array([[row.get(name, np.nan) for name in columns] for row in rows.values()])
-        return pd.DataFrame(values, pd.MultiIndex.from_tuples(list(rows), names=["group", "name"]), columns)
+        return pd.DataFrame(values, small_index(list(zip(*rows)), ("group", "name")), pd.Index(columns), copy=False)
 
     def getVarCov(self, type: str | None = None, individual: Any = None) -> Any:
         """The covariance of the "random.effects" (lme's default; a dict for nested levels), or that of the rows of one

@@ -93,7 +93,7 @@ class RowResults(Fit):
         tables: dict[str, pd.DataFrame] = {}
         for level, grouping, effects in zip(self.problem.random, self.problem.arrangement.groupings, self._effects):
             index = group_index(grouping.factors, grouping.first_rows, [*tables, level.group])
-            tables[level.group] = pd.DataFrame(effects, index=index, columns=level.column_names, copy=True)
+            tables[level.group] = pd.DataFrame(effects.copy(), index, pd.Index(level.column_names), copy=False)
         return tables
 
     def ranef(self, level: int | None = None) -> Any:

@@ -235,9 +235,10 @@ def _is_sound(root: Array) -> bool:
 def _vary(columns: Array, changes: Mask) -> Mask:
     """Whether any of each column's changes is more than rounding, by which poly() can tell equal values apart."""
     varies = changes.any(axis=1)
-    moving, first = np.flatnonzero(varies), changes.argmax(axis=1)
-    rounding = 1e-11 * np.ptp(columns[moving], axis=1)
-    is_small = np.abs(columns[moving, first[moving] + 1] - columns[moving, first[moving]]) <= rounding
-    for at, limit in zip(moving[is_small], rounding[is_small]):
-        varies[at] = (np.abs(np.diff(columns[at])[changes[at]]) > limit).any()
+    if len(moving := np.flatnonzero(varies)):
+        # Mostly the first change settles it, against a bound on the spread that takes a single pass.
+        first, span = changes.argmax(axis=1)[moving], columns[moving[0] : moving[-1] + 1]
+        bound = 2 * np.sqrt(np.vecdot(span, span))[moving - moving[0]]
+        for at in moving[np.abs(columns[moving, first + 1] - columns[moving, first]) <= 1e-11 * bound]:
+            varies[at] = (np.abs(np.diff(columns[at])[changes[at]]) > 1e-11 * np.ptp(columns[at])).any()
     return varies
