@@ -16,6 +16,8 @@ _NOT_COLUMNS = frozenset(
 def used_frame(fit: Any) -> Frame:
     """Every row of the columns that the fit's arguments name, alone or in a formula."""
     arguments = {name: value for name, value in fit.spec.arguments().items() if name not in _NOT_COLUMNS}
+    if fit.spec.model in ("gls", "lme"):
+        arguments["formula"] = fit.design.formula  # parsed already
     if "~" not in str(arguments.get("loading")):
         arguments.pop("loading", None)
     arguments.pop("volatility", None)

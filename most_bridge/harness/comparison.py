@@ -1,7 +1,7 @@
 """The one comparison between a native record and R's, live or stored."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from most_bridge.harness.check import Check, Comparison, Verdict
 from most_bridge.harness.record import Estimate, Key, Record, Reference, label
 from most_bridge.structures.parameters import IDENTITY, Link
 
-Likelihood = Callable[[Mapping[Key, float]], float]
+Likelihood = Callable[[list[float]], float]  # of the parameters, in the order of the native record
 
 # A standard error this large on a log or logit scale gives an interval that is the whole range.
 UNINFORMATIVE = 20.0
@@ -143,7 +143,7 @@ def _likelihood(
             yield row(where, ours.loglik, loglik)
             continue
         try:
-            value = loglik_at({key: record.estimates[key].value for key in ours.estimates})
+            value = loglik_at([record.estimates[key].value for key in ours.estimates])
         except MostBridgeError:
             value = math.nan
         yield row(where, value, loglik)

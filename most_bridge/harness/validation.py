@@ -3,7 +3,6 @@
 import dataclasses
 import re
 import time
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from most_bridge.bridge.families import adapter
 from most_bridge.errors import DataError
 from most_bridge.harness.check import Check
 from most_bridge.harness.comparison import compare
-from most_bridge.harness.record import Key, Record, Reference, native_record, read_reference
+from most_bridge.harness.record import Record, Reference, native_record, read_reference
 
 
 def validate(fit: Any, *, timeout: float | None = None) -> Check:
@@ -55,10 +54,9 @@ def record_of(fit: Any) -> Record:
 def judge(fit: Any, reference: Reference) -> Check:
     """Compare a fit with what R said, now or earlier. It needs no R."""
     family, index = adapter(fit), fit.estimates.index
-    keys = index.tolist()
 
-    def loglik_at(values: Mapping[Key, float]) -> float:
-        return float(fit.loglik_at(pd.Series(np.array([values[key] for key in keys]), index=index, copy=False)))
+    def loglik_at(values: list[float]) -> float:
+        return float(fit.loglik_at(pd.Series(np.array(values), index=index, copy=False)))
 
     tolerances = family.tolerances(fit) if hasattr(family, "tolerances") else None
     check = compare(record_of(fit), reference, loglik_at, tolerances)

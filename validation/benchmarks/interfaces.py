@@ -142,7 +142,10 @@ RESIDUALS = "plot(fit)"
 VARIOGRAM = "plot(Variogram(fit, form = ~ time | id))"
 CURVES = "plot(augPred(fit, ~time, level = 0:1), layout = c(4, 3))"
 
-LETTERING = "Ours has a title and a legend, and lettering is most of matplotlib's time on a plot this small."
+LETTERING = (
+    "Ours has a title and a legend. matplotlib takes 10 ms to set the letters, 6 ms to write the PNG file and 2 ms to "
+    "make the axes, before anything else is drawn."
+)
 
 WORKLOADS = [
     plotting("residuals", TINY, RESIDUALS, note="Level with lattice, as is the plot of normal quantiles."),
@@ -152,14 +155,24 @@ WORKLOADS = [
     plotting("residuals", MANY, RESIDUALS),
     plotting("residuals", LEVELS, "plot(fit, factor(site) ~ resid(.), abline = 0)", against="site"),
     reporting(),
-    reading("CSV", TINY, "Building any pandas table takes about as long as the whole of read.csv."),
+    reading(
+        "CSV",
+        TINY,
+        "A bare pandas.read_csv takes as long as read.csv. We also find the delimiter, the header and the types.",
+    ),
     reading("CSV", LARGE),
     reading("CSV", WIDE),
-    reading("RDS with text", LARGE, "The rdata library reads each cell of text in Python."),
-    reading("RDS with factors", LARGE, "The rdata library reads each of the 20,000 levels in Python."),
-    reading("Stata", LARGE, "pyreadstat makes a Python object of each cell, in SAS files too."),
+    reading(
+        "RDS with text", LARGE, "The rdata library's parser alone takes 1.3 s, as it reads each cell of text in Python."
+    ),
+    reading(
+        "RDS with factors",
+        LARGE,
+        "The rdata library's parser alone takes 90 ms, as it reads each of the 20,000 levels in Python.",
+    ),
+    reading("Stata", LARGE, "A bare pandas.read_stata takes 54 ms. SAS files are read by pyreadstat, in about 150 ms."),
     writing_r(LARGE),
     validating(MANY),
-    command(TINY, "Importing pandas alone takes longer than the whole of Rscript."),
+    command(TINY, "Importing pandas alone takes 0.22 s, longer than the whole of Rscript, and SciPy 0.08 s more."),
     command(MANY),
 ]

@@ -16,6 +16,10 @@ from validation.migration import CHAPTERS, nlme_scripts
 
 GOLDEN_SECONDS = 0.010
 WIDE = " + ".join([TERMS, *(f"x{at}" for at in range(200))])
+TINY_FITS = (
+    "Capturing, refitting, checking and writing a fit this small take nearly four times as long as R's fit. On two "
+    "cores the allowance holds to about 2,000 of them."
+)
 
 
 def timed(*command):
@@ -63,7 +67,7 @@ WORKLOADS = [
         for name in CHAPTERS
     ),
     loop("200 tiny fits", "loop.R"),
-    loop("800 tiny gls fits", "long_loop.R", "Checking a fit this small takes about four times as long as R's fit."),
+    loop("800 tiny gls fits", "long_loop.R", TINY_FITS),
     golden_workload(
         "Orthodont lme", lambda: mb.lme("distance ~ age * Sex", mb.datasets.load("Orthodont"), random="~ age | Subject")
     ),
@@ -77,7 +81,12 @@ WORKLOADS = [
     golden_workload(
         "200 covariates",
         lambda: car1(untidy(200, 6, covariates=200), WIDE),
+        "It hashes 200 columns (1.5 ms), reads the golden (1.5 ms) and evaluates the likelihood at R's fit (2.5 ms).",
     ),
-    golden_workload("a factor with 500 levels", lambda: car1(untidy(1000, 2, sites=500), f"{TERMS} + site")),
+    golden_workload(
+        "a factor with 500 levels",
+        lambda: car1(untidy(1000, 2, sites=500), f"{TERMS} + site"),
+        "The fit's own intervals, which the check is the first to ask for, take 7 ms, and reading the golden 3 ms.",
+    ),
     golden_workload("100,000 rows", lambda: car1(untidy(20_000, 5))),
 ]

@@ -21,7 +21,7 @@ from most_bridge.harness.record import Estimate, Key, Record, Reference, key_of,
 from most_bridge.harness.validation import judge
 
 Captured = Mapping[str, Any]  # R's record of a fit
-MOST_WAITING = 8
+MOST_WAITING = 16
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,7 +78,9 @@ def migrate_fits(records: Iterable[Captured | None]) -> Generator[tuple[Captured
             for record in itertools.chain(records, [None]):
                 if record is not None:
                     waiting.append(_Refit(record, thread.submit))
-                while waiting and (record is None or len(waiting) > MOST_WAITING):
+                # Several fits and then several comparisons take less time than one of each in turn.
+                kept = 0 if record is None else MOST_WAITING // 2 if len(waiting) >= MOST_WAITING else len(waiting)
+                while len(waiting) > kept:
                     yield waiting[0].record, waiting[0].result()
                     waiting.popleft()
         finally:
