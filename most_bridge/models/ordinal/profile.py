@@ -69,7 +69,7 @@ class OrdinalProfiles(Profiles):
         position, surface = self._others.keys.index(key), self._loading_surface
         ratio = self._others_uncertainty.se[position] / surface.uncertainty.se[position]
         quantile *= ratio if np.isfinite(ratio) else 1.0
-        return self._loading_limits(key[1], reported(surface, position).se, quantile)
+        return self._loading_limits(self.loading.names[position], reported(surface, position).se, quantile)
 
     def _coefficient_limits(self, position: int, quantile: float) -> tuple[float, float] | None:
         """None for an intercept of an outcome with many levels."""
