@@ -151,10 +151,24 @@ def test_a_peak_at_the_cusp_of_uneven_gaps_is_reached():
     assert decay.loading_params["rho"] == 0 and decay.llf == pytest.approx(step.llf, abs=1e-6)
 
 
+def crowded(subjects, covariates):
+    formula = "state ~ yprev + " + " + ".join(f"x{at}" for at in range(covariates))
+    table = untidy(subjects, 5, covariates=covariates)
+    return mb.most(formula, table, subject="id", time="visit", **VOLATILITY)
+
+
+def test_few_rows_for_the_coefficients_can_have_a_peak_at_a_wide_spread_of_scales():
+    found = crowded(30, 40)
+    assert found.sigma_v == pytest.approx(2.425, abs=0.01)
+    for change in (0.97, 1.03):
+        chosen = found.estimates.copy()
+        chosen["volatility", "sigma_v"] *= change
+        assert found.loglik_at(chosen) < found.llf
+
+
 def test_too_few_rows_for_the_coefficients_end_the_search_early():
-    formula = "state ~ yprev + " + " + ".join(f"x{at}" for at in range(50))
-    with pytest.raises(mb.ConvergenceError, match="56 coefficients for 160 rows"):
-        mb.most(formula, untidy(40, 5, covariates=50), subject="id", time="visit", **VOLATILITY)
+    with pytest.raises(mb.ConvergenceError, match="bound of 3: with 56 coefficients for 100 rows"):
+        crowded(25, 50)
 
 
 def test_a_loading_never_ends_below_the_model_without_one():

@@ -13,14 +13,13 @@ import numpy as np
 from most_bridge.arrays import Array, Indices
 from most_bridge.likelihood.ordinal.information import Information
 from most_bridge.likelihood.ordinal.quadrature import log_rule
-from most_bridge.likelihood.ordinal.rows import MANY_COLUMNS
 from most_bridge.likelihood.remedies.predictor import Lines, Predictor
 
 # The rules tried in turn. With two effects, z gets the rule before u's, because its posterior is nearer to normal.
 COUNTS = (3, 5, 7, 11, 15, 19, 25, 33, 45, 65, 97, 145, 217)
 TOP = len(COUNTS) - 2
 CELLS = 40_000
-FINEST, ROUGH = 1e-8, 1e-3  # errors for each subject
+FINEST = 1e-8  # the error for each subject
 WIDE = (0.5, 0.7, 0.9)
 
 
@@ -63,6 +62,7 @@ class Integral:
         self.everyone, self.rungs = np.arange(len(starts)), np.zeros(len(starts), dtype=np.intp)
         # The mean and SD of z; the mean of u, its slope in z and its SD given z.
         self.centres = np.tile(np.array([[0.0], [1.0], [0.0], [0.0], [1.0]]), len(starts))
+        self.edges: tuple[Array, float] | None = None
         self._last: Lines | None = None
 
     def log_terms(self, lines: Lines, nodes: Nodes) -> Array:
@@ -79,6 +79,10 @@ class Integral:
 
     def allows(self, lines: Lines) -> bool:
         return True
+
+    def find_edges(self, lines: Lines) -> tuple[Array, float] | None:
+        """Where the integrand is steepest, if `nodes_of_u` needs to know."""
+        return None
 
     def sigma_v(self, x: Array) -> float:
         return 0.0 if self.predictor.sigma_v is None else float(x[self.predictor.sigma_v])
@@ -156,10 +160,8 @@ class Integral:
         self.rungs[:] = lowest = int(np.searchsorted(WIDE, abs(self.sigma_v(x))))
         if not self.allows(lines):
             return True
-        if is_rough := accuracy is None and self.integrates_u and lowest > 1 and self.predictor.fixed >= MANY_COLUMNS:
-            # Many coefficients can chase the lumps of one small rule, and Newton's steps then go nowhere.
-            accuracy = ROUGH * len(self.starts)
         self.centre(lines, lowest + (accuracy is not None))
+        self.edges = self.find_edges(lines)
         if accuracy is None or max(self.counts(0)) == 1:
             return True
         self.rungs[:] = lowest + (1 if accuracy > 1e-4 else 2)
@@ -171,7 +173,7 @@ class Integral:
             moved = changes > tolerance
             unsettled, values = unsettled[moved], finer[moved]
             self.rungs[unsettled] += 1
-        return is_rough or not len(unsettled) or bool(changes.sum() < accuracy)
+        return not len(unsettled) or bool(changes.sum() < accuracy)
 
     def loglik(self, x: Array, accuracy: float) -> float:
         with np.errstate(all="ignore"):

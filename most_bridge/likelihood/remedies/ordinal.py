@@ -6,11 +6,11 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.likelihood.ordinal.links import EDGE, CumulativeLink, Terms
-from most_bridge.likelihood.remedies.integral import Evaluation, Integral, Nodes
+from most_bridge.likelihood.remedies.integral import WIDE, Evaluation, Integral, Nodes
 from most_bridge.likelihood.remedies.predictor import Lines, Predictor
 
-# From this rung on, and with both effects, the nodes of u gather at the edges.
-EDGED = 6
+# From this rung on, and with both effects, the nodes of u gather at the edges: sooner for the widest spreads.
+EDGED, SOONEST_EDGED = 6, 3
 REACH = 6.5
 
 
@@ -35,32 +35,32 @@ class OrdinalIntegral(Integral):
     def __init__(self, predictor: Predictor, starts: Indices, link: CumulativeLink, weights: Array | None) -> None:
         super().__init__(predictor, starts, integrates_u=predictor.loading is not None)
         self.link, self.weights = link, np.ones(len(predictor.elapsed)) if weights is None else weights
-        self._edges = np.empty((4, 0)), 0.0
         self.finite = np.abs(predictor.design[:, -1]) < EDGE / 2
 
-    def centre(self, lines: Lines, rung: int) -> None:
-        """Also finds the edges: the ends of the range of u in which all a subject's outcomes are the likeliest."""
-        super().centre(lines, rung)
+    def find_edges(self, lines: Lines) -> tuple[Array, float] | None:
+        """The ends of the range of u in which all a subject's outcomes are the likeliest, and `sigma_v`."""
         if not (self.integrates_u and self.predictor.has_volatility):
-            return
+            return None
         weight = np.where(lines.values[2] == 0, 1e-100, lines.values[2])
         low, high = np.sort(-lines.values[:2] / weight, axis=0)
         edges = np.array([np.maximum.reduceat(low, self.starts), np.minimum.reduceat(high, self.starts)])
         mean, sd = self.centres[2], np.hypot(self.centres[4], self.centres[1] * self.centres[3])
-        edges = np.where(np.abs(edges - mean) < 4 * sd, edges, np.nan)
+        # Between edges that are in order the posterior follows the prior, however narrow it looked on the last nodes.
+        matters = (np.abs(edges - mean) < 4 * sd) | ((edges[0] < edges[1]) & (edges**2 < mean**2 + 16))
+        edges = np.where(matters, edges, np.nan)
         edges = np.where(np.isnan(edges), edges[::-1], edges)
         steepest = np.maximum.reduceat(np.abs(weight), self.starts)
-        self._edges = np.array([*np.where(np.isnan(edges), mean, edges), 2 / steepest, 2 * sd]), self.sigma_v(lines.x)
+        return np.array([*np.where(np.isnan(edges), mean, edges), 2 / steepest, 2 * sd]), self.sigma_v(lines.x)
 
     def nodes_of_u(self, subjects: Indices, z: Array, rung: int) -> tuple[Array, Array]:
         """At a small scale the likelihood is a step at each edge, which Gauss-Hermite resolves very slowly.
 
         The rule for that is the trapezoid rule in the mean of `asinh((u - edge) / width)` over the two edges.
         """
-        if rung < EDGED or not self._edges[0].size:
+        if self.edges is None or rung < (SOONEST_EDGED if abs(self.edges[1]) > WIDE[-1] else EDGED):
             return super().nodes_of_u(subjects, z, rung)
-        (first, second, width, widest), mean = self._edges[0][:, subjects, None, None], self.centres[2, subjects]
-        width = np.clip(width * np.exp(self._edges[1] * z), 1e-4 * widest, widest)
+        (first, second, width, widest), mean = self.edges[0][:, subjects, None, None], self.centres[2, subjects]
+        width = np.clip(width * np.exp(self.edges[1] * z), 1e-4 * widest, widest)
         ends = np.array([np.minimum(mean, 0) - REACH, np.maximum(mean, 0) + REACH])[..., None, None]
         low, high = (np.arcsinh((ends - first) / width) + np.arcsinh((ends - second) / width)) / 2
         count = self.counts(rung)[1]

@@ -8,15 +8,12 @@ import numpy as np
 
 from most_bridge.arrays import Array, Indices
 from most_bridge.inference.optimise import Box
-from most_bridge.likelihood.ordinal.rows import MANY_COLUMNS
 from most_bridge.likelihood.ordinal.settling import LARGEST_SCALE
 from most_bridge.likelihood.remedies.wide import Wide
 from most_bridge.structures.loading import Loading, TiedLoading
 
 # At this SD, subjects two SDs either side of the middle differ in scale by a factor of 160,000.
 LARGEST_SIGMA_V = 3.0
-# With few rows for each of many coefficients, a larger SD than this only rewards fitting some subjects exactly.
-CROWDED_SIGMA_V, CROWDED_ROWS = 2.0, 20
 
 
 @dataclass(frozen=True)
@@ -79,18 +76,11 @@ class Predictor:
         own = range(self.loading_start, self.loading_start + (0 if self.loading is None else self.loading.size))
         return np.array([*tied, *windowed, *own], dtype=np.intp)
 
-    @property
-    def is_crowded(self) -> bool:
-        """Whether an ordinal model's double integral has few rows for each of many coefficients."""
-        is_double = len(self.design) > 1 and self.has_volatility and self.loading is not None
-        return is_double and self.fixed >= MANY_COLUMNS and len(self.elapsed) < CROWDED_ROWS * self.fixed
-
     @cached_property
     def box(self) -> Box:
         lower, upper = [0.0] * (self.window is not None), [self.largest_kappa] * (self.window is not None)
         if self.has_volatility:
-            largest = CROWDED_SIGMA_V if self.is_crowded else LARGEST_SIGMA_V
-            lower, upper = [*lower, -largest], [*upper, largest]
+            lower, upper = [*lower, -LARGEST_SIGMA_V], [*upper, LARGEST_SIGMA_V]
         own = Box.unbounded(0) if self.loading is None else self.loading.box
         own = Box(np.maximum(own.lower, -LARGEST_SCALE), np.minimum(own.upper, LARGEST_SCALE))
         return Box.join(self.fixed, Box(np.array(lower), np.array(upper)), own)

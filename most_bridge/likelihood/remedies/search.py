@@ -4,6 +4,7 @@ A window, a lag and a random effect all explain persistence, so `kappa` is scann
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf
@@ -15,18 +16,34 @@ from most_bridge.inference.optimise import NOISE_TOLERANCE, TOLERANCE, Box, Opti
 from most_bridge.likelihood.ordinal.independent import Descent, Penalty, Solution
 from most_bridge.likelihood.ordinal.settling import LARGEST_SCALE, TOO_LARGE
 from most_bridge.likelihood.remedies.integral import Integral
-from most_bridge.likelihood.remedies.predictor import CROWDED_SIGMA_V
+from most_bridge.likelihood.remedies.predictor import LARGEST_SIGMA_V
 
 # The quadrature's error in the log-likelihood: of a fit, and of a peak that is compared or a profile that is followed.
 EXACT, CLOSE = 1e-5, 2e-3
 FIRST_SIGMA_V = 0.25
 CUSP = 1e-5
+# Many coefficients that fit some subjects almost exactly can crawl on for ever, at a high cost for each step.
+WILD_SIGMA_V, WILD_ROUNDS = 2.0, 4
+LONG_STEP = 0.003
 DAMPINGS = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0)
 TOO_VOLATILE = "subjects differ in volatility without limit, as when the outcomes of some never change"
 
 
 class _DampedDescent(Descent):
     """Where subjects of small scale bend the likelihood the wrong way in the coefficients, steps lean towards EM's."""
+
+    edges: tuple[Array, float] | None = None
+    follows = False
+
+    def evaluate(self, x: Array) -> Any:
+        """A long step takes the nodes along with the edges, which would otherwise slip between them and leave lumps.
+
+        If that gains nothing, shorter steps keep the nodes where they were.
+        """
+        if self.edges is not None:
+            self.likelihood.edges = self.likelihood.find_edges(self.likelihood.lines(x)) if self.follows else self.edges
+        self.follows = False
+        return super().evaluate(x)
 
     def newton(self, x: Array, gradient: Array, free: Mask) -> Array:
         lost, plain, fixed = self.latest.lost, self.information, slice(self.likelihood.predictor.fixed)
@@ -36,7 +53,7 @@ class _DampedDescent(Descent):
                     self.information = plain.plus(2 * share * lost)
                     break
         step = super().newton(x, gradient, free)
-        self.information = plain
+        self.information, self.edges, self.follows = plain, self.likelihood.edges, np.abs(step).max() > LONG_STEP
         return step
 
 
@@ -60,14 +77,15 @@ class Solver:
         tolerance, steps, near, rounds = (0.05, 4, 0.3, 5) if accuracy is None else (TOLERANCE, 30, 0.05, 20)
         x, before = box.clip(x), np.inf
         near = near if max(self.likelihood.counts(0)) > 1 else np.inf  # Without nodes, there are none to place again.
-        for _ in range(rounds):
+        for done in range(rounds):
             settled, descent = self._adapt(x, accuracy), _DampedDescent(self.likelihood, penalty)
             optimum = minimise(
                 descent.objective, x, box, newton=descent.newton, tolerance=tolerance, max_iterations=steps
             )
             moved, x = np.abs(optimum.x - x).max(), optimum.x
             is_stuck, before = not optimum.converged and abs(before - optimum.value) < 1e-7, optimum.value
-            is_hopeless = not optimum.converged and (np.abs(x) >= self.far).any()
+            is_wild = self.likelihood.predictor.wide is not None and abs(self.likelihood.sigma_v(x)) > WILD_SIGMA_V
+            is_hopeless = not optimum.converged and ((np.abs(x) >= self.far).any() or (is_wild and done >= WILD_ROUNDS))
             if moved == 0 or (optimum.converged and moved < near) or not settled or is_stuck or is_hopeless:
                 break
         # With uneven gaps, kappa and rho have a cusp at 0, beside which Newton's steps neither gain nor stop.
@@ -131,11 +149,12 @@ class _Search:
         return self.unless_overfitted(self.solver.solve(start, box, None).optimum)
 
     def unless_overfitted(self, found: Optimum) -> Optimum:
-        """End the search once its best point is at a crowded model's bound, where every step is slow."""
+        """End the search once a wide model's best point is at the bound of `sigma_v`, where every step is slow."""
         predictor, best = self.predictor, min([self.plain_value, *(peak.value for peak in self.peaks)])
-        if predictor.is_crowded and abs(found.x[predictor.sigma_v]) >= CROWDED_SIGMA_V and found.value < best:
+        is_far = predictor.sigma_v is not None and abs(found.x[predictor.sigma_v]) >= LARGEST_SIGMA_V
+        if predictor.wide is not None and is_far and found.value < best:
             raise ConvergenceError(
-                f"sigma_v reaches its bound of {CROWDED_SIGMA_V:g}: with {predictor.fixed} coefficients for "
+                f"sigma_v reaches its bound of {LARGEST_SIGMA_V:g}: with {predictor.fixed} coefficients for "
                 f"{len(predictor.elapsed):,} rows, the model fits the outcomes of some subjects almost exactly. "
                 'Use fewer terms, or leave out volatility="subject".'
             )

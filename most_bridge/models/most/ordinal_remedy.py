@@ -47,7 +47,7 @@ class OrdinalRemedyFit(Remedied, OrdinalMostFit):  # type: ignore[misc]
         self._weights = None if model.weights is None else model.weights / self._unit
         self._lay_out(model.frame)
         self._maximise_from(self._scaling.working(self.theta)[: rows.size], plain[rows.size :], self.llf)
-        self.theta, self.search, self._rivals = self._scaling.natural(self.optimum.x), self._found.search, []
+        self.theta, self._rivals = self._scaling.natural(self.optimum.x), []
         self._evaluation, lines = self._found.solution.evaluation, Lines(self._predictor, self.optimum.x)
         self.loading = lines.loading
         if self.window is not None:
