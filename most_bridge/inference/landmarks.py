@@ -30,7 +30,7 @@ def along_axes(region: Region, coordinates: Iterable[int], se: Array, scales: Se
             lower, upper = (lower, 0.0) if here < 0 else (max(lower, 0.0), upper)
         for edge in (lower, upper):
             path = _walk(region, index, edge, min(1.2 * se[index], 0.5) if np.isfinite(se[index]) else 0.15)
-            found += notable(path, region.peak.value)
+            found += _notable(path, region.peak.value)
     return found
 
 
@@ -46,7 +46,7 @@ def _walk(region: Region, index: int, edge: float, step: float) -> list[Landmark
     return path
 
 
-def notable(path: Sequence[Landmark], minimum: float) -> list[Landmark]:
+def _notable(path: Sequence[Landmark], minimum: float) -> list[Landmark]:
     """Of the points along a profile: its peaks, and the last ones before it leaves the region."""
     falls = np.array([np.inf, *(point.value - minimum for point in path), np.inf])
     own, highest = falls[1:-1], np.maximum(falls[:-2], falls[2:])

@@ -33,10 +33,11 @@ MOST_STOPS = 100
 
 
 class Landmark(NamedTuple):
-    """A point and its negative log-likelihood."""
+    """A point and its negative log-likelihood. A descent from it starts with the `held` coordinate kept still."""
 
     x: Array
     value: float
+    held: int | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Region:
     solve: Solve
     landmarks: Sequence[Landmark]
     start: Array
+    has_rough: bool = True  # whether a rough solve is any cheaper
 
     def limits(self, quantity: Quantity, quantile: float) -> tuple[float, float]:
         """The smallest interval that holds every value whose root deviance is within `quantile`, a normal quantile.
@@ -154,7 +156,7 @@ class _Drag:
         ends: list[Array] = []
         for landmark in self.region.landmarks:
             if limit is not None and landmark.value < self.ceiling + OUTSKIRTS:
-                limit = self.challenge(limit, landmark.x, ends)
+                limit = self.challenge(limit, landmark, ends)
         return None if limit is None else limit.distance
 
     def stop(self, spring: Spring, found: Optimum) -> _Stop:
@@ -164,6 +166,8 @@ class _Drag:
 
     def rest(self, spring: Spring, start: Array) -> _Stop:
         solve, box = self.region.solve, self.region.box
+        if not self.region.has_rough:
+            return self.stop(spring, solve(start, box, spring, False))
         rough = solve(start, box, spring, True)
         # Far outside the region, a rough value says so just as well.
         if rough.converged and (stop := self.stop(spring, rough)).root ** 2 > self.quantile**2 + 2:
@@ -180,7 +184,8 @@ class _Drag:
                 # An SD has a crease at 0, so the spring pulls past the end only as far as the profile resists.
                 aim, slope = room, 1.5 * max(inside.slope, 0) * (room - inside.distance < 0.1 * room)
             stiffness = boost * STIFFNESS / min(aim / 2, max(1.0, aim / 4)) ** 2
-            stop = self.rest(Spring(self.distance, aim + slope / stiffness, stiffness), inside.x)
+            start = last.x if last.root < quantile + 0.1 else inside.x
+            stop = self.rest(Spring(self.distance, aim + slope / stiffness, stiffness), start)
             is_rising = stop.slope > 0 and 0.05 < stop.root < np.inf
             step = (quantile - stop.root) * stop.root / stop.slope if is_rising else np.inf
             is_near = abs(step) < NEAR * min(stop.distance, room - stop.distance)
@@ -217,21 +222,30 @@ class _Drag:
         has_run_out = np.abs(stop.x - self.region.peak.x).max() > 1e4 or aim > 1e12
         return bool(has_run_out or gap < (1e-4 if aim == self.room else 1e-6) * min(self.room, 10.0))
 
-    def challenge(self, limit: _Stop, start: Array, ends: list[Array]) -> _Stop | None:
-        """The limit, moved out if a descent from `start` shows the way. `ends` are where earlier descents ended."""
-        solve, box = self.region.solve, self.region.box
-        # This spring leaves the limit's own point at rest, so any lower total is a further limit.
-        stiffness = 4 * STIFFNESS / max(limit.distance, 1e-3) ** 2
-        stretch = min(max(limit.slope, 0.0) / stiffness, self.room - limit.distance)
-        spring = Spring(self.distance, limit.distance + stretch, stiffness, pushes=True)
-        bar, rough = self.ceiling + stiffness * stretch**2 / 2, solve(start, box, spring, True)
-        is_known = any((np.abs(rough.x - end) < 0.05 * (1 + np.abs(end))).all() for end in (limit.x, *ends))
-        if not rough.value < bar + (-0.02 if is_known else ROUGHNESS):
-            return limit
-        found = solve(rough.x, box, spring, False)
-        ends.append(found.x)
+    def challenge(self, limit: _Stop, landmark: Landmark, ends: list[Array]) -> _Stop | None:
+        """The limit, moved out if a descent from `landmark` shows the way. `ends` are where earlier descents ended."""
+        solve, box, (x, _, held) = self.region.solve, self.region.box, landmark
+        # A stiff spring alone would fling the point far from any ridge.
+        for stiffness, within in (
+            (STIFFNESS / 4, box if held is None else box.holding(held, x[held])),
+            (4 * STIFFNESS, box),
+        ):
+            spring, bar = self.holding(limit, stiffness)
+            x, value = (rough := solve(x, within, spring, True)).x, rough.value
+            is_known = any((np.abs(x - end) < 0.05 * (1 + np.abs(end))).all() for end in (limit.x, *ends))
+            if not value < bar + (-0.02 if is_known else ROUGHNESS):
+                return limit
+        found = solve(x, box, spring, False)
+        ends += [x, found.x]
         stop = self.stop(spring, found)
         if not (found.value < bar - NEAR and stop.root < self.quantile):
             return limit
         further = None if self.is_at_end(stop, 0.0) else self.follow(stop, 1.1 * stop.distance, stop.slope)
         return further if further is None or further.distance > limit.distance else limit
+
+    def holding(self, limit: _Stop, stiffness: float) -> tuple[Spring, float]:
+        """A spring that leaves the limit's point at rest, and the total there. Any further limit has a lower total."""
+        stiffness /= max(limit.distance, 1e-3) ** 2
+        stretch = min(max(limit.slope, 0.0) / stiffness, self.room - limit.distance)
+        spring = Spring(self.distance, limit.distance + stretch, stiffness, pushes=True)
+        return spring, self.ceiling + stiffness * stretch**2 / 2

@@ -9,7 +9,7 @@ import numpy as np
 
 from most_bridge.arrays import Array
 from most_bridge.inference.landmarks import along_axes, distinct
-from most_bridge.inference.loading_region import RATIOS, Loaded
+from most_bridge.inference.loading_region import Loaded
 from most_bridge.inference.optimise import MANY_PARAMETERS
 from most_bridge.inference.profile import region_of, reported, working_errors
 from most_bridge.inference.region import Landmark, Region
@@ -82,10 +82,11 @@ class Profiles:
         """`se` is on the parameter's own scale."""
         loaded, key = self._loaded, ("loading", "sigma_u" if name == "s1" else name)
         assert loaded is not None
-        if (key, quantile) not in self._known_limits:
+        if name in ("w_inf", "lambda"):
+            least = self._loading_limits("sigma_u", np.nan, quantile)[0]
             # Where sigma_u may be 0, a ratio to it is unbounded.
-            if name in RATIOS and self._loading_limits("sigma_u", np.nan, quantile)[0] == 0:
-                return -np.inf, np.inf
+            return loaded.ratio_limits(self._region(), name, se, quantile, least) if least else (-np.inf, np.inf)
+        if (key, quantile) not in self._known_limits:
             self._known_limits[key, quantile] = loaded.limits(self._region(), key[1], se, quantile)
         return self._known_limits[key, quantile]
 

@@ -13,16 +13,14 @@ from most_bridge.models.fit import Key
 from most_bridge.models.profiles import Profiles
 
 
-def held_limits(
-    region: Region, objective: Any, standard: Array, position: int, se: float, quantile: float
-) -> tuple[float, float]:
-    """Makes the coefficient a further, last working parameter. `standard` are the estimates on the standard scale."""
+def held_limits(region: Region, objective: Any, position: int, se: float, quantile: float) -> tuple[float, float]:
+    """The limits of a coefficient, which becomes a further, last working parameter."""
     regression = objective.likelihood.regression
     rows, slope = regression.restriction(np.array([position]))
     origin, slope, held = regression.least_squares[position], slope[0, 0], objective.variant(held_rows=rows)
 
     def longer(x: Array) -> Array:
-        return np.append(x, rows @ standard)
+        return np.append(x, rows @ objective.evaluate(x).coefficients)
 
     assert isinstance(region.solve, QuasiNewton)
     hessian = region.solve.hessian
@@ -30,7 +28,7 @@ def held_limits(
         hessian = np.pad(hessian, (0, 1))
         hessian[-1, -1] = (slope / se) ** 2
     peak, *landmarks = (each._replace(x=longer(each.x)) for each in (region.peak, *region.landmarks))
-    start = longer(region.start)
+    start = np.append(region.start, peak.x[-1])
     region = Region(peak, Box.join(region.box, 1), QuasiNewton(held, hessian), landmarks, start)
     last = np.array([len(peak.x) - 1])
     return region.limits(Quantity(lambda x: origin + slope * x[-1], se=se, coordinates=last, is_linear=True), quantile)
@@ -41,7 +39,6 @@ class LinearProfiles(Profiles):
     design: Any
     solution: Any
     objective: Any
-    evaluation: Any
     bse: Any
 
     @property
@@ -65,6 +62,4 @@ class LinearProfiles(Profiles):
         if self.spec.method == "REML":
             return None  # The restricted likelihood does not involve the coefficients.
         at = self.design.names.index(key[1])
-        return held_limits(
-            self._region(), self.objective, self.evaluation.coefficients, at, self.bse.iloc[at], quantile
-        )
+        return held_limits(self._region(), self.objective, at, self.bse.iloc[at], quantile)

@@ -21,7 +21,6 @@ class LinearMostProfiles(Profiles):
     design: Any
     loading: Any
     objective: Any
-    evaluation: Any
     bse: Any
 
     @property
@@ -41,7 +40,7 @@ class LinearMostProfiles(Profiles):
             tied = np.arange(objective.loading_span.start)
             coefficient = Quantity(lambda x: objective.coefficients(x)[at], se=se, coordinates=tied, is_linear=True)
             return self._region().limits(coefficient, quantile)
-        return held_limits(self._region(), objective, self.evaluation.coefficients, at, se, quantile)
+        return held_limits(self._region(), objective, at, se, quantile)
 
 
 class RemedyProfiles(Profiles):

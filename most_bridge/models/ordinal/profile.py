@@ -1,5 +1,6 @@
 """Profile limits of cumulative-link fits, by exact Newton steps."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,7 +52,8 @@ class OrdinalProfiles(Profiles):
 
         def descend(start: Array, box: Box, penalty: Penalty | None, rough: bool) -> Optimum:
             if rough and isinstance(solver, Settler):
-                return solver.rough(start, box, penalty)
+                # On a copy, so that the many nodes which a stray step may call for do not stay.
+                return copy.copy(solver).rough(start, box, penalty)
             return solver.solve(start, box, penalty).optimum
 
         box, start = Box.unbounded(len(x)), x.copy()
@@ -61,7 +63,7 @@ class OrdinalProfiles(Profiles):
         solve = Newton(
             descend, len(self._evaluation.information.corner), self._unit, [self._rows.size] * bool(self.loading)
         )
-        return Region(Landmark(x, -self.llf), box, solve, landmarks, box.clip(start))
+        return Region(Landmark(x, -self.llf), box, solve, landmarks, box.clip(start), isinstance(solver, Settler))
 
     def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
         if key[0] == "fixed":
