@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 import most_bridge as mb
-from validation.benchmarks.after_fit import SHAPES, terms_of
+from validation.benchmarks.after_fit import SHAPES
 from validation.benchmarks.nlme import MMRM, visits_trial
-from validation.benchmarks.untuned import ar1
+from validation.benchmarks.untuned import TERMS, ar1
 from validation.benchmarks.workload import Workload, in_python, in_r
 
 
@@ -23,28 +23,21 @@ def tests(model, table):
 
 
 def against_mmrm(name, table, model, formula, goal=None):
-    def mmrm(data):
-        return in_r(
-            f"coef(summary(mmrm({formula(data)}, d, method = 'Kenward-Roger')))",
-            answer="mean(log(result[, 'Std. Error'])) + mean(log(result[, 'df']))",
-            setup="library(mmrm); d$visit <- factor(d$visit); d$id <- factor(d$id)",
-        )(data)
-
+    mmrm = in_r(
+        f"coef(summary(mmrm({formula}, d, method = 'Kenward-Roger')))",
+        answer="mean(log(result[, 'Std. Error'])) + mean(log(result[, 'df']))",
+        setup="library(mmrm); d$visit <- factor(d$visit); d$id <- factor(d$id)",
+    )
     note = "The answer is the mean log standard error plus the mean log degrees of freedom." if goal else ""
     return Workload(name, table, in_python(partial(tests, model)), {"mmrm": mmrm}, 5, goal, note=note)
 
 
 def autoregressive(shape):
-    return against_mmrm(
-        f"Kenward-Roger on AR(1), {shape}",
-        SHAPES[shape],
-        lambda table: ar1(table, terms_of(table)),
-        lambda table: f"y ~ {terms_of(table)} + ar1(visit | id)",
-    )
+    return against_mmrm(f"Kenward-Roger on AR(1), {shape}", SHAPES[shape], ar1, f"y ~ {TERMS} + ar1(visit | id)")
 
 
 NAME = "Kenward-Roger on the unstructured fit, 1,000 subjects, 12 visits"
 WORKLOADS = [
-    against_mmrm(NAME, visits_trial, unstructured, lambda _: f"{MMRM} + us(visit | id)", goal=20),
+    against_mmrm(NAME, visits_trial, unstructured, f"{MMRM} + us(visit | id)", goal=20),
     *map(autoregressive, ("20 x 4", "3,000 x 3", "heavy dropout")),
 ]
