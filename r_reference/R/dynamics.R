@@ -75,8 +75,13 @@ dynamics_pass <- function(subjects, prior, pooled, modes, error) {
   }
   # At the modes, which optim has just asked for, their own movement does not change the total.
   slope <- function(log_error) (total(log_error + 1e-4) - total(log_error - 1e-4)) / 2e-4
-  # A slower process than the subject's present one, and a fast one.
-  starts <- function(i) list(dynamics_softplus(modes[[i]] * c(-1, 1)) * c(1 / 12, 0.8), c(2, 1.5))
+  # A subject can have several peaks. A slow, a middling and a fast drift each start at their best diffusion of a grid.
+  starts <- function(i) {
+    lapply(c(0.02, 0.2, 2), function(rate) {
+      grid <- rbind(-dynamics_raw(rate), dynamics_raw(2^(-4:2)))
+      grid[, which.min(apply(grid, 2, cost(i, error)))]
+    })
+  }
   repeat {
     found <- optim(log(error), profile, slope,
       method = "L-BFGS-B", lower = log(dynamics_smallest_error), upper = 30,
@@ -86,7 +91,7 @@ dynamics_pass <- function(subjects, prior, pooled, modes, error) {
     moved <- FALSE
     for (i in everyone) {
       for (start in starts(i)) {
-        other <- dynamics_optim(dynamics_raw(start) * c(-1, 1), cost(i, error), reltol = 1e-8)
+        other <- dynamics_optim(start, cost(i, error), reltol = 1e-8)
         if (other$value < cost(i, error)(modes[[i]]) - 1e-6) {
           modes[[i]] <- other$par
           moved <- TRUE
