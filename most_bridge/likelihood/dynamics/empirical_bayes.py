@@ -1,6 +1,7 @@
 """Empirical Bayes: fit each subject, turn the estimates into a prior, and fit again."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,14 @@ MAD_TO_SD = 1.4826
 FEWEST_TIMES = 3
 
 
+def median(values: Array) -> Array:
+    """Of each column. On a few subjects `np.median` takes eight times as long."""
+    ordered = np.sort(values, axis=0)
+    return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
+
+
 def mad(values: Array) -> Array:
-    return MAD_TO_SD * np.median(np.abs(values - np.median(values, axis=0)), axis=0)
+    return MAD_TO_SD * median(np.abs(values - median(values)))
 
 
 def informative(series: Series) -> Mask:
@@ -34,7 +41,7 @@ class Pooling:
         """A MAD of 0 comes from ties, and marks nobody as far away."""
         spread = mad(values)
         reach = self.mads * np.where(spread > 1e-9, spread, np.inf)
-        return np.median(values, axis=0) - reach, np.median(values, axis=0) + reach
+        return median(values) - reach, median(values) + reach
 
     def with_outliers(self, known: Mask, values: Array, among: Mask) -> Mask:
         """Add the subjects with any value far from the rest, so long as outliers stay a minority."""
@@ -62,10 +69,10 @@ class Pooling:
         n / (n - 1) allows for the estimated centre, and makes a small variance grow. And the spread is at least the
         SD of the subjects who are not outliers, since a MAD that is low by chance would compound from pass to pass.
         """
-        middle = np.median if self.robust else np.mean
+        middle = median if self.robust else partial(np.mean, axis=0)
         columns, count = self.treated(done.raw[among]), among.sum()
         spread = np.array([mad(column) if self.robust else column.std(ddof=1) for column in columns])
-        doubt = middle(np.diagonal(done.covariance[among], axis1=1, axis2=2), axis=0)
+        doubt = middle(np.diagonal(done.covariance[among], axis1=1, axis2=2))
         if first:
             variance = np.maximum(spread**2, doubt / count)
         else:
@@ -83,7 +90,7 @@ def _outline(series: Series) -> Array:
 def weak_prior(series: Series) -> Prior:
     """For a series in standard units. Two SDs span half-lives from a sixth of a gap to 280 gaps."""
     levels = _outline(series)[informative(series), :2]
-    reach = 5 * np.sqrt(1 + np.median(levels, axis=0) ** 2 + mad(levels) ** 2)
+    reach = 5 * np.sqrt(1 + median(levels) ** 2 + mad(levels) ** 2)
     return Prior(np.array([1.0, 0.0, 0.0, 0.0]), np.array([2.5, 2.0, *reach]))
 
 

@@ -35,12 +35,13 @@ def run_filter(
     series: Series, rate: Array, diffusion: Array, error: Array | float, centre: Array, root: Array
 ) -> Filtered:
     """Filter at `rate` = -drift, with the levels distributed as N(centre, root root'); `root` may be singular."""
-    error = np.broadcast_to(error, (len(rate), 1))
-    centre = np.broadcast_to(centre, (2, *rate.shape))
     size = max(1, BATCH // len(series.y))
+    if size >= len(rate):
+        return _filter(series, rate, diffusion, np.square(error), centre, root)
+    error, centre = np.broadcast_to(error, (len(rate), 1)), np.broadcast_to(centre, (2, *rate.shape))
     batches = [slice(start, start + size) for start in range(0, len(rate), size)]
     parts = [_filter(series, rate[at], diffusion[at], error[at] ** 2, centre[:, at], root) for at in batches]
-    return parts[0] if len(parts) == 1 else Filtered(*(np.concatenate(field, axis=-2) for field in zip(*parts)))
+    return Filtered(*(np.concatenate(field, axis=-2) for field in zip(*parts)))
 
 
 def smooth(series: Series, natural: Array, error: float) -> Array:
@@ -88,7 +89,9 @@ class _Factor:
         carried = variance * self.phi
         diagonal = self.noise + variance + carried * self.phi
         # A spare last row spares LAPACK a matrix of one row, which its wrapper refuses.
-        pivots, lower, failed = dpttrf(np.append(diagonal, 1.0), np.append(-carried.ravel()[1:], 0.0), 1, 1)
+        bands = np.ones((2, diagonal.size + 1))
+        bands[0, :-1], bands[1, :-1], bands[1, -1] = diagonal.ravel(), -carried.ravel(), 0
+        pivots, lower, failed = dpttrf(bands[0], bands[1, 1:], 1, 1)
         self.difference = series.change - self.phi * series.previous
         columns = np.zeros((3, len(pivots)))
         columns[0, :-1], columns[2, :-1] = self.difference.ravel(), self.pull.ravel()
@@ -106,9 +109,10 @@ def _filter(series: Series, rate: Array, diffusion: Array, variance: Array, cent
     # The prior N(m, S) of b meets the information A and score g. Adjugates let either matrix be singular, and
     # nothing cancels as the error goes to 0.
     m0, m1 = centre[0] + centre[1] - series.first, centre[1] - series.first
-    start_root = root[0] + root[1]
-    s00, s01, s11 = start_root @ start_root, start_root @ root[1], root[1] @ root[1]
-    det_s, det_a = (root[0, 0] * root[1, 1] - root[0, 1] * root[1, 0]) ** 2, a00 * a11 - a01**2
+    (r00, r01), (r10, r11) = root.tolist()
+    t0, t1 = r00 + r10, r01 + r11
+    s00, s01, s11 = t0 * t0 + t1 * t1, t0 * r10 + t1 * r11, r10 * r10 + r11 * r11
+    det_s, det_a = np.square(r00 * r11 - r01 * r10), a00 * a11 - a01 * a01
     det = 1 + a00 * s00 + 2 * a01 * s01 + a11 * s11 + det_a * det_s
     v00, v01, v11 = (s00 + det_s * a11) / det, (s01 - det_s * a01) / det, (s11 + det_s * a00) / det
     n0, n1 = s11 * m0 - s01 * m1, s00 * m1 - s01 * m0

@@ -1,6 +1,7 @@
 """Every subject's posterior mode under one prior, by Newton steps taken together, and the error SD that they share."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +28,11 @@ class Prior:
 
     centre: Array
     sd: Array
+
+    @cached_property
+    def root(self) -> Array:
+        """Of the two levels' covariance."""
+        return np.diag(self.sd[2:])
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ def _evaluate(series: Series, prior: Prior, logs: Array, log_error: float) -> _P
     """The gradient is exact; three more lanes of the same filter give its differences."""
     values = np.exp(logs + _SHIFTS[:, None, :2])
     error, centre = np.exp(log_error + _SHIFTS[:, 2:]), prior.centre[2:, None, None]
-    found = run_filter(series, values[..., 0], values[..., 1], error, centre, np.diag(prior.sd[2:]))
+    found = run_filter(series, values[..., 0], values[..., 1], error, centre, prior.root)
     penalty, pull = _penalty(values, SIGNS * prior.centre[:2], prior.sd[:2])
     gradient = found.by_logs.T.copy()
     gradient[..., :2] += pull.transpose(1, 0, 2)
@@ -93,7 +99,7 @@ def _evaluate(series: Series, prior: Prior, logs: Array, log_error: float) -> _P
         (hessian + hessian.mT) / 2,
         found.levels[:, 0].T,
         ((found.levels[:, 1:3] - found.levels[:, :1]) / STEP).transpose(2, 0, 1),
-        found.level_covariance[[[0, 1], [1, 2]], 0].transpose(2, 0, 1),
+        found.level_covariance[:, 0].T,
         np.zeros(len(logs), dtype=bool),
     )
 
@@ -143,7 +149,10 @@ class _SharedError:
         self.logs, self.log_error = points.logs, x[0]
         coupling, gradient = points.hessian[:, 2, :2], points.gradient[:, :2]
         self.response, self.rest = -np.einsum("ijk,lik->lij", points.inverse_curvature(), [coupling, gradient])
-        values = points.value + (self.rest * gradient).sum(axis=1) / 2
+        decrements = -(self.rest * gradient).sum(axis=1)
+        if decrements.max() < EXACT:
+            self.tolerance = EXACT
+        values = points.value - decrements / 2
         slopes = points.gradient[:, 2] + (self.response * gradient).sum(axis=1)
         curvatures = points.hessian[:, 2, 2] + (self.response * coupling).sum(axis=1)
         penalty, pull = _penalty(np.exp(x[0] + np.array([0, STEP])), ERROR_CENTRE, ERROR_SD)
@@ -175,10 +184,12 @@ def fit_pass(series: Series, prior: Prior, pooled: Mask, last: Pass | None = Non
     shared = _SharedError(series, prior, pooled, np.log(softplus(SIGNS * raw[:, :2])), x[0])
     with np.errstate(all="ignore"):
         for _ in range(50):
-            # The second search starts where the first ended, so with exact modes, and seldom has a step left to take.
+            # A second search starts where the first ended, so with exact modes, and seldom has a step left to take.
             for _ in range(2):
                 optimum = minimise(shared, x, box, newton=shared.newton, max_iterations=100)
                 x = optimum.x
+                if shared.tolerance == EXACT:
+                    break
             while shared.log_error != x[0] or shared.tolerance > EXACT:
                 shared(x)
             if not shared.find_higher_peaks():
@@ -192,6 +203,6 @@ def fit_pass(series: Series, prior: Prior, pooled: Mask, last: Pass | None = Non
         values = np.exp(points.logs)
         slopes = np.concatenate([np.eye(2) * (SIGNS / log_slope(values))[:, None, :], points.level_slopes], axis=1)
         covariance = slopes @ points.inverse_curvature() @ slopes.mT
-        covariance[:, 2:, 2:] += points.level_covariance
+        covariance[:, 2:, 2:] += points.level_covariance[:, [[0, 1], [1, 2]]]
         raw = np.hstack([SIGNS * inverse_softplus(values), points.levels])
     return Pass(prior, raw, covariance, float(np.exp(x[0])), optimum)

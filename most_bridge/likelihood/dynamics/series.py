@@ -41,7 +41,7 @@ class Series:
 
     @cached_property
     def starts(self) -> Indices:
-        return np.cumsum(self.lengths) - self.lengths
+        return self.lengths.cumsum() - self.lengths
 
     @cached_property
     def first(self) -> Array:
@@ -54,12 +54,12 @@ class Series:
 
     @cached_property
     def previous(self) -> Array:
-        previous = np.roll(self.change, 1)
+        previous = np.concatenate((self.change[:1], self.change[:-1]))
         previous[self.starts] = 0
         return previous
 
     def spread(self, by_subject: Array) -> Array:
-        return np.repeat(by_subject, self.lengths, axis=-1)
+        return by_subject.repeat(self.lengths, axis=-1)
 
     def total(self, by_row: Array) -> Array:
         return np.add.reduceat(by_row, self.starts, axis=-1)
@@ -67,7 +67,7 @@ class Series:
     def take(self, subjects: Indices) -> "Series":
         """These subjects, which may repeat."""
         lengths = self.lengths[subjects]
-        rows = np.arange(lengths.sum()) + np.repeat(self.starts[subjects] - (np.cumsum(lengths) - lengths), lengths)
+        rows = np.arange(lengths.sum()) + (self.starts[subjects] - lengths.cumsum() + lengths).repeat(lengths)
         return Series(self.y[rows], self.gaps[rows], lengths)
 
     def blocks(self, rows: int) -> list[Indices]:
