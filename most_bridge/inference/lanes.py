@@ -12,7 +12,7 @@ from most_bridge.inference.optimise import MAX_STEP, Box
 # may be approximate. An infeasible point has a value that is not finite.
 LaneObjective = Callable[[Array, Indices], tuple[Array, Array, Array]]
 
-SHORTEST_STEP = 1e-6
+SHORTEST_STEP, ESCAPE = 1e-6, 0.1
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,8 @@ def _newton(x: Array, gradient: Array, hessian: Array, box: Box | None) -> tuple
         gradient, hessian = gradient * free, hessian * (free[:, None] & free[:, :, None])
     values, vectors = np.linalg.eigh(np.where(np.isfinite(hessian), hessian, 0))
     slopes = (gradient[:, None] @ vectors)[:, 0]
+    # Beside a saddle the slope is no guide to how far the descent goes on.
+    slopes = np.copysign(np.maximum(np.abs(slopes), -ESCAPE * values), slopes)
     values = np.maximum(np.maximum(np.abs(values), 1e-9), np.abs(slopes) / MAX_STEP)
     step = -np.vecdot(vectors, (slopes / values)[:, None])
     if box is not None:

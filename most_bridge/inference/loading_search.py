@@ -39,9 +39,8 @@ def search_loading(loading: Loading, solve: Solve, others: Array, box: Box, scal
         optima = [solve(start, box, None, False) for start in starts]
         return LoadingSearch(best_of(optima), np.empty(0), np.empty(0))
 
-    scan = loading.scan()
     rows: list[list[Optimum]] = []
-    for working in scan:
+    for working in loading.scan():
         held = box.holding(-1, working)
         if rows:
             leader, rival = rows[-1]
@@ -52,8 +51,22 @@ def search_loading(loading: Loading, solve: Solve, others: Array, box: Box, scal
         start = first.x * np.append(np.ones(len(others) + 1), [-1, 1]) if same_peak(leader, rival) else rival.x
         second = solve(_restart(start, working, scale), held, rival, True)
         rows.append(sorted([first, second], key=lambda optimum: optimum.value))
+    found, scan = polish_scan(loading, solve, rows, box), loading.scan()
+    if found.values[1] < found.values.min() + HOPELESS and found.optimum.x[-1] < scan[1] / 100:
+        # With uneven visits the profile can be level at 0 and still peak before the scan's next point.
+        beside = solve(np.append(rows[1][0].x[:-1], scan[1] / 2), box, None, False)
+        found = replace(found, optimum=best_of([found.optimum, beside]))
+    return found
 
-    values = np.array([row[0].value for row in rows])
+
+def polish_scan(
+    loading: DecayLoading, solve: Solve, rows: list[list[Optimum]], box: Box, error: float = HOPELESS
+) -> LoadingSearch:
+    """`rows` has, for each of a rising series of `rho`, two or more rough optima, the lowest first.
+
+    Polishing may lower one by `error`, or by what its slope promises before the next `rho`.
+    """
+    scan, values = np.array([row[0].x[-1] for row in rows]), np.array([row[0].value for row in rows])
     padded = np.concatenate([[np.inf], values, [np.inf]])
     peaks = (values <= padded[:-2] + 0.02) & (values <= padded[2:] + 0.02)
     # On a profile this flat, the roughness of the scan can hide a peak at either end.
@@ -64,15 +77,19 @@ def search_loading(loading: Loading, solve: Solve, others: Array, box: Box, scal
         if same_peak(low, high) and rise * low.gradient[-1] > 0 and rise * high.gradient[-1] > 0:
             peaks[at + int(rise > 0)] = False
     candidates = [row[0] for row, peak in zip(rows, peaks) if peak]
-    candidates += [row[1] for row in rows if not same_peak(*row)]
+    for row in rows:
+        candidates += [each for at, each in enumerate(row) if at and not any(same_peak(one, each) for one in row[:at])]
     candidates += _sweep_back(rows, solve, box)
-    values = np.array([row[0].value for row in rows])
-    candidates = [candidate for candidate in candidates if candidate.value <= values.min() + HOPELESS]
-    optima = [solve(candidate.x, box, None, False) for candidate in candidates or [rows[0][0]]]
-    if values[1] < values.min() + HOPELESS and best_of(optima).x[-1] < scan[1] / 100:
-        # With uneven visits the profile can be level at 0 and still peak before the scan's next point.
-        optima.append(solve(np.append(rows[1][0].x[:-1], scan[1] / 2), box, None, False))
-    return LoadingSearch(best_of(optima), np.array([loading.rho(working) for working in scan]), values)
+    values, gaps = np.array([row[0].value for row in rows]), np.diff(scan, prepend=scan[0], append=scan[-1])
+
+    def can_win(each: Optimum) -> bool:
+        slope = each.gradient[-1]
+        promise = abs(slope) * gaps[np.searchsorted(scan, each.x[-1]) + (slope < 0)]
+        return each.value <= values.min() + min(error + promise, HOPELESS)
+
+    hopeful = list(filter(can_win, candidates)) or [rows[values.argmin()][0]]
+    optimum = best_of([solve(candidate.x, box, None, False) for candidate in hopeful])
+    return LoadingSearch(optimum, np.array([loading.rho(working) for working in scan]), values)
 
 
 def settle_loading(loading: Loading, objective: Objective, optimum: Optimum) -> tuple[Optimum, Mask]:

@@ -1,7 +1,6 @@
 """The linear transition model, fitted by exact maximum likelihood."""
 
 from functools import cached_property, partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,15 @@ from most_bridge.arrays import Array
 from most_bridge.errors import ConvergenceError, SpecError
 from most_bridge.formula import Design, Formula
 from most_bridge.inference.loading_profile import LoadingRegion, across_zero
-from most_bridge.inference.loading_search import search_loading, settle_loading
-from most_bridge.inference.optimise import TOLERANCE, Box, Optimum, best_of, minimise
+from most_bridge.inference.loading_search import settle_loading
+from most_bridge.inference.optimise import Box, Optimum, minimise
 from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.gaussian.engine import GaussianLikelihood
 from most_bridge.likelihood.gaussian.loaded import LagTie, LoadedObjective
 from most_bridge.likelihood.gaussian.objective import evaluation_at
 from most_bridge.likelihood.gaussian.regression import Regression
+from most_bridge.likelihood.gaussian.search.transition import search_transition
 from most_bridge.models.fit import Key, Parameters
 from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma, nesting_factor
 from most_bridge.models.most.call import MostSpec, bind_loading
@@ -27,13 +27,6 @@ from most_bridge.structures.loading import StepLoading, TiedLoading
 from most_bridge.structures.parameters import IDENTITY, LOG
 from most_bridge.transition.methods import TransitionMethods
 from most_bridge.transition.table import Transitions
-
-ROUGH = 0.02
-# The scan's first curvature is measured far from its optimum, and would understate how much there is still to gain.
-FIRST_ROUGH = 1e-4
-# The lag and the random effect can each explain persistence, at peaks of their own. Unless the fit without a random
-# effect is this much worse in log-likelihood, the search starts again from a small effect and from a large one.
-RIVAL, RIVAL_PER_SUBJECT, OTHER_SCALES = 5.0, 0.02, (0.15, 2.5)
 
 
 def fit_linear_most(spec: MostSpec, transitions: Transitions) -> "LinearMostFit":
@@ -99,24 +92,9 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
         self._scan = np.empty(0), np.empty(0)
         if objective.loading is None:
             return minimise(objective, np.empty(0)), np.zeros(0, dtype=bool)
-
-        def solve(start: Array, box: Box, previous: Optimum | None, rough: bool) -> Optimum:
-            curvature = None if previous is None else previous.curvature
-            tolerance = TOLERANCE if not rough else FIRST_ROUGH if previous is None else ROUGH
-            return minimise(objective, start, box, curvature=curvature, tolerance=tolerance, confirm=not rough)
-
-        found = search_loading(objective.loading, solve, np.zeros(objective.loading_span.start), objective.box)
+        found = search_transition(objective)
         self._scan = found.rho, -found.values
-        best, first = found.optimum, objective.loading_span.start
-        start, scales = np.append(np.zeros(first), best.x[first:]), first + np.arange(objective.loading.scales)
-        start[scales] = 0
-        if objective(start)[0] < best.value + RIVAL + RIVAL_PER_SUBJECT * len(self.transitions.starts):
-            for size, direction in product(OTHER_SCALES, objective.loading.directions()):
-                start[scales] = size * direction
-                rough = solve(start.copy(), objective.box, None, True)
-                if rough.value < best.value - FIRST_ROUGH:
-                    best = best_of([best, solve(rough.x, objective.box, None, False)])
-        return settle_loading(objective.loading, objective, best)
+        return settle_loading(objective.loading, objective, found.optimum)
 
     @property
     def rho_scan(self) -> pd.DataFrame:
