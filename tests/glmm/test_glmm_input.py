@@ -96,3 +96,23 @@ def test_a_text_outcome_names_its_success(counts, method):
     fit = mb.glmm("event ~ x", table, family="binomial", random="~ 1 | id", method=method)
     assert "event = 'control' counts as a success." in fit.notes
     assert fit.params["x"] < 0
+
+
+@pytest.mark.parametrize("size", [1e4, 1e8, 1e20])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_wild_value_is_not_separation(family, size):
+    table = latent_study("binary" if family == "binomial" else family, 40, 6, intercept=0)
+    row = table.index[table["y"] == 0][3]
+
+    def fitted(table):
+        return mb.glmm("y ~ tx + x", table, family=family, random="~ 1 | id")
+
+    def with_x(value):
+        return table.assign(x=table["x"].mask(table.index == row, value))
+
+    # With the trend, the row is predicted perfectly and the others decide.
+    fit, others = fitted(with_x(-size)), fitted(table.drop(row))
+    np.testing.assert_allclose([fit.llf, *fit.params, *fit.bse], [others.llf, *others.params, *others.bse], atol=1e-4)
+    if size > 1e4:
+        with pytest.raises(mb.DataError, match=f"x is 1e.* index {row}, .*against their trend"):
+            fitted(with_x(size))

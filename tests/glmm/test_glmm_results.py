@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import most_bridge as mb
+from most_bridge.inference.surface import Surface
+from most_bridge.likelihood.latent.curvature import is_wide
 from validation.catalogue.glmm import FORMULAS
 from validation.latent_tables import latent_study
 
@@ -172,3 +174,32 @@ def test_pql_has_no_likelihood_and_a_lower_correlation(fit, counts):
     for request in (lambda: mb.anova(pql, fit), lambda: pql.intervals(method="profile"), pql.simulate):
         with pytest.raises(mb.SpecError, match="likelihood"):
             request()
+
+
+@pytest.mark.parametrize("random", ["~ 1 | id", "~ 1 | site/id"])
+def test_a_wide_design_has_the_plain_hessian(random):
+    table = latent_study("poisson", 60, 3).query("index % 7 > 0")
+    names = [f"x{at}" for at in range(25)]
+    table[names] = np.random.default_rng(0).normal(size=(len(table), len(names)))
+    process = mb.corAR1(form="~ time | id" if "site" not in random else "~ time | site/id")
+    fit = mb.glmm(f"y ~ {' + '.join(names)}", table, family="poisson", random=random, correlation=process)
+    surface = fit.surface
+    assert is_wide(fit.objective)
+    plain = Surface(fit.objective, surface.x, surface.box, surface.natural, surface.links, surface.pinned)
+    np.testing.assert_allclose(surface.hessian, plain.hessian, atol=1e-4 * plain.hessian.max())
+
+
+def test_results_do_not_depend_on_earlier_calls():
+    fresh, used = (mb.glmm("y ~ x", latent_study("binary"), family="binomial", random="~ 1 | id") for _ in range(2))
+    used.loglik_at(2 * used.estimates)
+    assert (fresh.bse == used.bse).all()
+
+
+def test_where_an_sd_may_vanish_its_correlation_is_free():
+    random, subjects, time = np.random.default_rng(3), 20, np.arange(1, 6)
+    y = random.poisson(np.exp(1.2 + random.normal(size=(subjects, 1)) * (0.1 + 0.08 * time)))
+    table = pd.DataFrame({"id": np.arange(subjects).repeat(5), "time": np.tile(time, subjects), "y": y.ravel()})
+    fit = mb.glmm("y ~ 1", table, family="poisson", random="~ time | id")
+    first, second, correlation = fit.intervals(method="profile", components="random").to_numpy()
+    assert first[0] == 0 < second[0]
+    assert correlation[[0, 2]].tolist() == [-1, 1]

@@ -7,7 +7,7 @@ import numpy as np
 import most_bridge as mb
 from validation.benchmarks.after_fit import SHAPES
 from validation.benchmarks.nlme import MMRM, visits_trial
-from validation.benchmarks.untuned import TERMS, ar1
+from validation.benchmarks.untuned import TERMS, ar1, terms_of, untidy
 from validation.benchmarks.workload import Workload, in_python, in_r
 
 
@@ -36,8 +36,15 @@ def autoregressive(shape):
     return against_mmrm(f"Kenward-Roger on AR(1), {shape}", SHAPES[shape], ar1, f"y ~ {TERMS} + ar1(visit | id)")
 
 
+WIDE = terms_of({"covariates": 50})
 NAME = "Kenward-Roger on the unstructured fit, 1,000 subjects, 12 visits"
 WORKLOADS = [
     against_mmrm(NAME, visits_trial, unstructured, f"{MMRM} + us(visit | id)", goal=20),
     *map(autoregressive, ("20 x 4", "3,000 x 3", "heavy dropout")),
+    against_mmrm(
+        "Kenward-Roger on AR(1), 50 covariates",
+        partial(untidy, 200, 6, covariates=50),
+        partial(ar1, terms=WIDE),
+        f"y ~ {WIDE} + ar1(visit | id)",
+    ),
 ]
