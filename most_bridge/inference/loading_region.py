@@ -25,6 +25,7 @@ class Loaded:
     loading: Loading
     first: int
     natural: Callable[[Array], Array]
+    sizes: tuple[float, ...] = (0.5,)  # of the scales, beside the estimate's own, at which another peak may lie
 
     @property
     def scales(self) -> slice:
@@ -48,25 +49,26 @@ class Loaded:
         """For a halved region: the `known` ones, and those along the scales and the arms."""
         found = [each._replace(x=self.positive(each.x)) for each in known]
         found += along_axes(region, range(self.first, self.scales.stop), se, ())
-        return [*found, *self._arms(region)] if self.loading.scales > 1 else found
+        return [*found, *self._arms(region)]
 
     def _arms(self, region: Region) -> Iterator[Landmark]:
         """Along the scan of `rho`: the best points with each pattern of signs, and those on the edge."""
         loading, first = self.loading, self.first
         size = max(float(np.abs(region.peak.x[self.scales]).max()), 0.5)
+        sizes = [size, *(other for other in self.sizes if not 1 / 3 < other / size < 3)]
         rho = self.scales.stop if loading.has_rho else None
 
-        def best(direction: Array, box: Box) -> Landmark:
+        def best(scales: Array, box: Box) -> Landmark:
             start = region.peak.x.copy()
-            start[self.scales] = size * direction
+            start[self.scales] = scales
             found = region.solve(box.clip(self.positive(start)), box, None, True)
             return Landmark(found.x, found.value, rho)
 
         scan = loading.scan() if isinstance(loading, DecayLoading) else ()
         for box in [region.box.holding(self.scales.stop, working) for working in scan] or [region.box]:
-            yield from (best(direction, box) for direction in loading.directions())
+            yield from (best(each * signs, box) for each in sizes for signs in loading.directions())
             for direction in np.eye(loading.scales)[1:]:
-                yield (edge := best(direction, box.holding(first, NEARLY_ZERO)))
+                yield (edge := best(size * direction, box.holding(first, NEARLY_ZERO)))
                 mirrored = edge.x.copy()
                 mirrored[first + 1 : self.scales.stop] *= -1
                 yield edge._replace(x=mirrored)
@@ -90,4 +92,5 @@ class Loaded:
         se /= np.hypot(1, self.natural(x)[at])
         ratio = Quantity(lambda x: np.arcsinh(self.natural(x)[at]), se=se, coordinates=np.arange(self.first, len(x)))
         limits = np.sinh(replace(region, box=Box(lower, region.box.upper)).limits(ratio, quantile))
-        return float(limits[0]), float(limits[1])
+        # lambda runs out where the lag's slope passes 0, and comes back with the other sign.
+        return (-np.inf, np.inf) if name == "lambda" and np.isinf(limits).any() else (limits[0], limits[1])

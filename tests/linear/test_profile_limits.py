@@ -32,7 +32,7 @@ def check_limits(fit, y, covariance, starts):
         def held(x, at=at, value=value):
             return deviance(fit, y, covariance(*np.insert(x, at, np.clip(value, -1e4, 1e4))))
 
-        least = min(minimize(held, np.delete(start, at)).fun for start in product(*starts))
+        least = min(minimize(held, np.delete(start, at), method="Nelder-Mead").fun for start in product(*starts))
         assert least < 3.85 if abs(value) in (0, 1, np.inf) else least == pytest.approx(3.8415, abs=0.01), (at, value)
 
 
@@ -59,4 +59,4 @@ def test_a_random_slope_whose_correlation_is_one(seed):
         t, s, both = time[:, :, None], time[:, None], abs(first * second) * (1 - 2 * folded((1 - correlation) / 2))
         return first**2 + both * (t + s) + second**2 * t * s + sigma**2 * np.eye(time.shape[1])
 
-    check_limits(fit, y, covariance, [[0.7], [0.15], [-0.8, 0.8], [1]])
+    check_limits(fit, y, covariance, [[0.05, 0.7], [0.15], [-0.8, 0.8], [1]])

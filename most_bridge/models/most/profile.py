@@ -16,6 +16,9 @@ from most_bridge.models.fit import Key
 from most_bridge.models.linear.profile import held_limits
 from most_bridge.models.profiles import Profiles
 
+# In multiples of sigma. The lag and a large effect can each explain persistence, at peaks of their own.
+LINEAR_SIZES = (0.5, 8.0)
+
 
 class LinearMostProfiles(Profiles):
     design: Any
@@ -25,7 +28,9 @@ class LinearMostProfiles(Profiles):
 
     @property
     def _loaded(self) -> Loaded | None:
-        return self.loading and Loaded(self.loading, self.objective.loading_span.start, self.objective.natural)
+        return self.loading and Loaded(
+            self.loading, self.objective.loading_span.start, self.objective.natural, LINEAR_SIZES
+        )
 
     def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
         if key[0] != "fixed":
