@@ -159,3 +159,12 @@ def test_bad_plans(changes, message):
 def test_bad_power_requests(arguments, message):
     with pytest.raises(mb.MostBridgeError, match=message):
         mb.plan(**LINEAR).power(**{"test": "tx", "sizes": 20, "replicates": 2} | arguments)
+
+
+@pytest.mark.parametrize("arguments", PLANS.values(), ids=PLANS)
+def test_a_study_does_not_depend_on_those_drawn_before_it(arguments):
+    used = mb.plan(**arguments)
+    for seed, size in enumerate([12, 12, 13, 13, 24, 12]):
+        study = used.simulate(seed, size)
+        pd.testing.assert_frame_equal(study, mb.plan(**arguments).simulate(seed, size))
+        study.iloc[:] = study.iloc[::-1]

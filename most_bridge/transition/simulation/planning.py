@@ -87,8 +87,29 @@ class Plan(Reports):
     def __repr__(self) -> str:
         return f"<plan for {self.spec.to_python()}: {len(self.population.chosen)} subjects, {len(self.times)} visits>"
 
-    def _process(self, who: Indices) -> Process:
-        return process_of(self.law, replace(self.population, chosen=who).visits(self.law, self.times, {}))
+    @cached_property
+    def _last(self) -> dict[bytes, tuple[Process, Array, dict[str, Any]]]:
+        return {}
+
+    def _enrolled(self, who: Indices) -> tuple[Process, Array, dict[str, Any]]:
+        """These subjects' process, baselines and covariates. Study after study usually has the same ones."""
+        if (found := self._last.get(key := who.tobytes())) is None:
+            process = process_of(self.law, replace(self.population, chosen=who).visits(self.law, self.times, {}))
+            baseline, frame = pick(self.population.baseline, who), self.population.history.frame
+            own = self.spec.subject, self.spec.time, self._outcome_name, self.law.lag, BASELINE
+            covariates = {
+                name: to_pandas_values(pick(frame.stored(name), who)) for name in frame.names if name not in own
+            }
+            baseline = self.law.codes_of(baseline) if isinstance(self.law, OrdinalLaw) else np.asarray(baseline)
+            self._last.clear()
+            self._last[key] = found = process, baseline, covariates
+        return found
+
+    @cached_property
+    def _outcome_name(self) -> str:
+        response = Formula.parse(self.spec.formula).response
+        assert isinstance(response, Name)
+        return response.name
 
     def simulate(self, seed: Any = None, size: int | None = None) -> pd.DataFrame:
         """One study in long form, with baseline rows, of `size` subjects; by default one for each row of `subjects`.
@@ -98,25 +119,21 @@ class Plan(Reports):
         generator, kinds = generator_from(seed), len(self.population.chosen)
         size = kinds if size is None else size
         check_count("subjects", size, MOST_VISITS // len(self.times))
-        who = np.append(np.tile(np.arange(kinds), size // kinds), generator.choice(kinds, size % kinds, replace=False))
-        outcomes = self._process(who).draw(generator)
-        stays = generator.random((size, len(self.times) + 1)) >= self.dropout
+        who = np.arange(size) % kinds
+        if rest := size % kinds:
+            who[-rest:] = generator.choice(kinds, rest, replace=False)
+        process, baseline, covariates = self._enrolled(who)
+        outcomes = np.column_stack([baseline, process.draw(generator)])
+        stays = generator.random(outcomes.shape) >= self.dropout
         stays[:, :2] = True
-        baseline = pick(self.population.baseline, who)
         if isinstance(self.law, OrdinalLaw):
-            stays[:, 1:] &= outcomes >= 0
-            baseline = self.law.codes_of(baseline)
-        subject, visit = np.nonzero(np.logical_and.accumulate(stays, axis=1))
-        drawn = np.column_stack([np.asarray(baseline), outcomes])[subject, visit]
-        response = Formula.parse(self.spec.formula).response
-        assert isinstance(response, Name)
-        frame, own = self.population.history.frame, (self.spec.subject, self.spec.time, response.name)
-        columns = {self.spec.subject: subject + 1}
-        for name in (name for name in frame.names if name not in (*own, self.law.lag, BASELINE)):
-            columns[name] = to_pandas_values(pick(frame.stored(name), who[subject]))
+            stays[:, 1:] &= outcomes[:, 1:] >= 0
+        subject, visit = np.nonzero(stays := np.logical_and.accumulate(stays, axis=1))
+        drawn = outcomes[stays]
+        columns = {self.spec.subject: subject + 1} | {name: values[subject] for name, values in covariates.items()}
         columns[self.spec.time] = np.append(self.population.start[0], self.times)[visit]
-        columns[response.name] = _states(self.law.states, drawn) if isinstance(self.law, OrdinalLaw) else drawn
-        return pd.DataFrame(columns)
+        columns[self._outcome_name] = _states(self.law.states, drawn) if isinstance(self.law, OrdinalLaw) else drawn
+        return pd.DataFrame(columns, copy=False)
 
     def power(
         self,

@@ -143,12 +143,9 @@ class _Layout:
 
     def _copied_rows(self, simulated: Indices) -> Indices:
         """Baselines, and rows that no chain reaches. Not rows carried forward after absorption, which belong to one."""
-        study = self.simulator.study
-        source, spec = study.source, study.spec
-        copied = source.complete([spec.subject, spec.time])
-        placed = source.take(copied)
-        who = placed.factor(spec.subject).codes_in(study.rows.subject.levels)
-        copied[copied] = (who < 0) | (placed.numeric(spec.time) < self.simulator.time[who, 0])
+        placed, who, times = self.simulator.study.placed
+        copied = placed.copy()
+        copied[placed] = (who < 0) | (times < self.simulator.time[who, 0])
         copied[simulated] = False
         return np.flatnonzero(copied)
 

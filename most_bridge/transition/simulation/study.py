@@ -4,8 +4,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from most_bridge.arrays import Array, Mask
+from most_bridge.arrays import Array, Indices, Mask
 from most_bridge.errors import DataError
 from most_bridge.formula import Factor
 from most_bridge.transition.simulation.covariates import History
@@ -46,14 +47,21 @@ class Study:
             )
 
     @cached_property
+    def placed(self) -> tuple[Mask, Indices, Array]:
+        """Which rows of the source have a subject and a time; those subjects, or -1 if not in the fit; those times."""
+        chosen = self.source.complete([self.spec.subject, self.spec.time])
+        rows = self.source.select([self.spec.subject, self.spec.time]).take(chosen)
+        subjects = rows.factor(self.spec.subject)
+        who = pd.Index(self.rows.subject.values).get_indexer(pd.Index(subjects.values))[subjects.codes]
+        return chosen, who, rows.numeric(self.spec.time)
+
+    @cached_property
     def baseline_time(self) -> Array:
         """Each subject's; NaN for a table of transitions that has no gaps."""
         starts, frame = self.history.starts, self.rows.frame
         if self.spec.previous is None:
-            placed = self.source.take(self.source.complete([self.spec.subject, self.spec.time]))
-            who = placed.factor(self.spec.subject).codes_in(self.rows.subject.levels)
             earliest = np.full(len(starts) + 1, np.inf)
-            np.minimum.at(earliest, who, placed.numeric(self.spec.time))
+            np.minimum.at(earliest, *self.placed[1:])
             return earliest[:-1]
         names = [name for name in dict.fromkeys(("gap", *self.law.covariates)) if name in frame]
         for name in (name for name in names if self.history.motion(name).kind == "gap"):

@@ -1,6 +1,7 @@
 """When subjects are seen: the schedule that a study shares, and the visits that death took from some of them."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,7 +64,8 @@ def extend(time: Array, starts: Indices, ended: Mask) -> tuple[list[Indices], li
     the extended schedules end as follow-up does in the study: this is Kaplan and Meier's redistribution to the right.
     Where subjects have their own times, the borrowed visits keep their gaps.
     """
-    rows, times = np.split(np.arange(len(time)), starts[1:]), np.split(time, starts[1:])
+    spans = [slice(*ends) for ends in pairwise([*starts.tolist(), len(time)])]
+    rows, times = ([each[span] for span in spans] for each in (np.arange(len(time)), time))
     if not ended.any():
         return rows, times
     last, shared = np.array([own[-1] for own in times]), shared_schedule(time, starts)
