@@ -11,7 +11,7 @@ from most_bridge.likelihood.ordinal import scale_scan
 from most_bridge.likelihood.ordinal.links import LINKS
 from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
 from most_bridge.likelihood.ordinal.quadrature import log_rule
-from most_bridge.likelihood.ordinal.search import maximise
+from most_bridge.likelihood.ordinal.search import _Search, maximise
 from most_bridge.likelihood.ordinal.settling import Settler
 from most_bridge.likelihood.ordinal.stand_in import StandIn
 from most_bridge.models.ordinal import design
@@ -65,6 +65,15 @@ def test_a_survey_finds_what_the_scan_finds():
 
 def test_a_survey_notes_a_second_peak():
     assert any("another peak, 0.51 lower" in note for note in long_study("decay").notes)
+
+
+def test_a_climb_that_stops_on_the_way_to_an_infinite_sd_has_not_converged():
+    with pytest.raises(mb.ConvergenceError) as failure:
+        mb.orm("I(age > 60) ~ time", untidy(20, 2), random="~ 1 | id")
+    search, start = _Search(failure.value.fit._solver().likelihood), np.array([0.0, 0.0, 25.0])
+    assert search.solve(start, search.box.holding(-1, 25.0), None, False).converged
+    search.try_the_bound()
+    assert "without limit" in search.best[0].optimum.message
 
 
 def sites():

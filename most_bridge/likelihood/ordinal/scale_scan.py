@@ -4,6 +4,7 @@ A lag and a random effect explain the same persistence, so the likelihood often 
 at a large one. One peak is climbed first. Then the SD is doubled, and halved, until the likelihood is hopelessly low.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,8 +44,12 @@ class ScaleScan:
     shallow: bool
 
 
-def scan_scale(settler: Settler, independent: Optimum) -> ScaleScan:
-    """The settler's loading has one scale. It is left with the centres and the rule of the peak that it climbed."""
+def scan_scale(settler: Settler, independent: Optimum, alone: bool) -> ScaleScan:
+    """The settler's loading has one scale. It is left with the centres and the rule of the peak that it climbed.
+
+    `alone` says that only the peaks matter, and not whether the profile is shallow. Then the scales that the climb rose
+    through, and those past a steep fall, are not tried.
+    """
     likelihood = settler.likelihood
     zero, hopeless = Rung(0.0, independent.x, independent.value, False), 5 + DEEPEST_VALLEY * len(likelihood.panel)
     rungs, base, follow = [zero], 0.0, np.zeros(len(independent.x))
@@ -60,7 +65,8 @@ def scan_scale(settler: Settler, independent: Optimum) -> ScaleScan:
     if rungs[-1].climbed and _has_long_subjects(likelihood, settler.last.accepted):
         rungs += _rungs_of_stand_in(likelihood, settler.last.accepted, base)
     else:
-        _add_rungs(rungs, settler, follow, hopeless)
+        rose = alone and start is not None and rungs[-1].climbed and start[-1] < base
+        _add_rungs(rungs, settler, _scales_from(base)[: 1 if rose else 2], follow, hopeless, alone)
     bar = min(rung.value for rung in rungs) + hopeless
     rungs.sort(key=lambda rung: rung.scale)
     first = next(rung for rung in rungs if rung.scale >= SMALLEST)
@@ -75,7 +81,9 @@ def _scales_from(base: float) -> tuple[Array, Array]:
     return up[up <= LARGEST], down[down >= SMALLEST]
 
 
-def _add_rungs(rungs: list[Rung], settler: Settler, follow: Array, hopeless: float) -> None:
+def _add_rungs(
+    rungs: list[Rung], settler: Settler, ways: Sequence[Array], follow: Array, hopeless: float, alone: bool
+) -> None:
     """Each way from the last of `rungs`, where the other parameters `follow` the scale, until that is hopeless."""
 
     def bar() -> float:
@@ -86,14 +94,16 @@ def _add_rungs(rungs: list[Rung], settler: Settler, follow: Array, hopeless: flo
         return value - decrement > bar()
 
     zero, anchor = rungs[0], rungs[-1]
-    for scales in _scales_from(anchor.scale):
+    for scales in ways:
         scanner, last, slope = settler.coarser(10), anchor, follow
         for scale in scales.tolist():
             ahead = last.others + slope * (scale - last.scale)
             start = np.append(ahead if settler.likelihood.rows.is_feasible(ahead) else last.others, scale)
             found = scanner.rough(start, scanner.box.holding(-1, scale), needless=out_of_reach)
             rungs.append(last := Rung(scale, found.x[:-1], found.value, bool(found.gradient[-1] < 0)))
-            if not last.value < bar() and (scale > anchor.scale or zero.value > bar()):
+            # A profile that falls steeply does not turn within the next fifth of the scale.
+            onward = max(found.gradient[-1], 0.0) * scale / 5 if alone and scale > anchor.scale else 0.0
+            if not last.value + onward < bar() and (scale > anchor.scale or zero.value > bar()):
                 break
             slope = scanner.profile_in_scale()[1] if np.isfinite(last.value) else slope
 

@@ -9,8 +9,8 @@ from most_bridge.inference.loading_search import search_loading, settle_loading
 from most_bridge.inference.optimise import Box, Optimum, best_of
 from most_bridge.likelihood.ordinal.independent import Solution
 from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
-from most_bridge.likelihood.ordinal.scale_scan import Rung, scan_scale
-from most_bridge.likelihood.ordinal.settling import Settler
+from most_bridge.likelihood.ordinal.scale_scan import LARGEST, Rung, scan_scale
+from most_bridge.likelihood.ordinal.settling import LARGEST_SCALE, Settler
 from most_bridge.likelihood.ordinal.stand_in import can_stand_in
 from most_bridge.likelihood.ordinal.survey import Survey
 
@@ -53,12 +53,13 @@ class _Search:
         self.peaks: list[Optimum] = []
         self.polished: list[Optimum] = []
         self.climbed = np.empty(0)
+        self.survey: Survey | None = None
 
     def run(self, independent: Optimum, surveying: bool) -> Maximum:
         loading = self.likelihood.loading
         equal = self.likelihood.with_equal_scales()
         scanner = self.settler if equal is self.likelihood else Settler(equal)
-        scan = scan_scale(scanner, independent)
+        scan = scan_scale(scanner, independent, alone=loading.size == 1)
         self.settler.centres, self.settler.rough_nodes = scanner.centres, scanner.rough_nodes
         self.settler.rough_chosen_at = scanner.rough_chosen_at
         falls_from_zero = scan.falls_from_zero and loading.size == 1
@@ -70,11 +71,16 @@ class _Search:
         if self.is_mostly_at_the_ends() if surveyed else scan.shallow and loading.scales > 1:
             self.try_lopsided(scan.peaks[0].others)
         assert self.best is not None
+        if self.survey and not surveyed and self.survey.least < self.best[0].optimum.value - DECISIVE:
+            # Even a survey that is not trusted may have seen a remote peak.
+            for start in filter(self.likelihood.rows.is_feasible, self.survey.peaks[:1]):
+                self.solve(start, self.box, None, False)
         found = self.best[0].optimum
         vanished = found.converged and np.abs(found.x[len(independent.x) :][: loading.scales]).max() < 1e-4
         if not vanished and found.value > independent.value - (RIVAL if falls_from_zero else 0.2):
             self.settler = Settler(self.likelihood)
             self.solve(np.append(independent.x, np.zeros(loading.size)), self.box, None, False)
+        self.try_the_bound()
         solution, self.settler.nodes = self.best
         pinned = np.zeros(len(solution.optimum.x), dtype=bool)
         if solution.optimum.converged:
@@ -93,7 +99,10 @@ class _Search:
             scanner.rough(np.append(flat.others, flat.scale), scanner.box.holding(-1, flat.scale))
         anchor = scanner.last.accepted
         for _ in range(3):
-            if anchor is None or not (survey := Survey(self.likelihood, anchor)).is_promising:
+            if anchor is None:
+                return False
+            self.survey = survey = Survey(self.likelihood, anchor)
+            if not survey.is_promising:
                 return False
             for start in survey.peaks:
                 if not any(survey.is_beside(start, peak.x) for peak in self.polished):
@@ -115,6 +124,18 @@ class _Search:
     def is_mostly_at_the_ends(self) -> bool:
         shares = self.likelihood.rows.marginal_shares()
         return bool(1 - shares[0] + shares[-1] > MOSTLY_AT_THE_ENDS)
+
+    def try_the_bound(self) -> None:
+        """On the way to an infinite SD the gains fall below the rule's error, and a climb may stop anywhere."""
+        assert self.best is not None
+        best, size = self.best[0].optimum, self.likelihood.rows.size
+        at = size + int(np.abs(best.x[size:][: self.likelihood.loading.scales]).argmax())
+        if best.converged and abs(best.x[at]) > LARGEST:
+            start, bound = best.x.copy(), np.copysign(LARGEST_SCALE, best.x[at])
+            start[: size + self.likelihood.loading.scales] *= bound / best.x[at]
+            solution = self.settler.solve(start, self.box.holding(at, bound))
+            if solution.optimum.value < best.value + 1e-4:
+                self.best = solution, self.settler.nodes
 
     def try_lopsided(self, others: Array) -> None:
         """Where the data say little about the SD, one scale alone may peak far above where equal ones do."""

@@ -71,8 +71,9 @@ class Settler:
     def __init__(self, likelihood: MarginalLikelihood, nodes: int = LADDER[0]) -> None:
         self.likelihood, self.roughness = likelihood, 1.0
         self.centres: Centres | None = None
-        # On few rows, further nodes cost next to nothing.
-        self.nodes, self.rough_nodes = self.fewest = nodes, LADDER[0] if len(likelihood.rows) > 2000 else 9
+        # On few rows, further nodes cost next to nothing, but long subjects have no need of them.
+        sparing = len(likelihood.rows) > min(2000, 50 * len(likelihood.panel))
+        self.nodes, self.rough_nodes = self.fewest = nodes, LADDER[0] if sparing else 9
         # The largest weights of u at which the two rules were chosen, and up to which the rough one needs no check.
         self.chosen_at = self.rough_chosen_at = self.trusted_to = 0.0
         # The last rule that was checked, its error, and the largest weight of u there.

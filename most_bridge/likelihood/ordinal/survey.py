@@ -11,6 +11,8 @@ from most_bridge.structures.loading import DecayLoading
 
 # The first and the last scale at which the climbs start, in thirds of the typical weight.
 STARTS = np.array([[5.0, 2.0], [1.5, 4.5], [3.0, -3.0]])
+# The working rho at half-lives of half a tick and of one, which the scan of long subjects leaves out.
+SHORT_HALF_LIVES = -np.log([0.75, 0.5])
 # The region within this much of the stand-in's best must be one where it holds. Peaks are climbed from twice as low.
 PLAUSIBLE = 2.5
 # A row's parabola holds while the posterior SD of its shift is at most this many SDs of the noise.
@@ -25,7 +27,8 @@ class Survey:
     def __init__(self, likelihood: MarginalLikelihood, anchor: MarginalEvaluation) -> None:
         loading = likelihood.loading
         assert isinstance(loading, DecayLoading)
-        self.workings = loading.scan()
+        scan = loading.scan()
+        self.workings = np.insert(scan, 1, SHORT_HALF_LIVES[0.7 * scan[1] > SHORT_HALF_LIVES])
         bases = np.array([loading.jacobian(np.array([0, 0, working])).T[:2] for working in self.workings])
         self.stand_in, shapes = StandIn(likelihood, anchor, bases), np.arange(len(bases)).repeat(len(STARTS))
         unit = max(0.5, float(np.sqrt(np.mean(anchor.weight**2)))) / 3
