@@ -13,6 +13,8 @@ from most_bridge.errors import DataError
 
 # In multiples of the range of the rows that still move the likelihood.
 WILD = 100.0
+# In multiples of a column's typical distance from its median. Further out, a value can pass for separation.
+FAR_OUT = 1e5
 
 
 def tamed(matrix: Array, counted: Mask, separated: Mask) -> Array | None:
@@ -34,3 +36,15 @@ def require_agreement(loss: float, matrix: Array, tame: Array, names: Sequence[s
             "other rows and against their trend that its coefficient cannot be told from 0. Correct that value, or "
             "transform the column."
         )
+
+
+def refuse_wild_partial(matrix: Array, names: Sequence[str], index: pd.Index) -> None:
+    """A partial term's value cannot be tamed: the row's cuts must stay in order at the value itself."""
+    for name, column in dict(zip(names, matrix.T)).items():
+        distance = np.abs(column - np.median(column))
+        row = int(distance.argmax())
+        if distance[row] > FAR_OUT * np.median(distance[distance > 0]):
+            raise DataError(
+                f"{name} is {column[row]:g} in the row with index {index[row]}, so far beyond the other rows that its "
+                "partial effect cannot be estimated. Correct that value, or transform the column."
+            )

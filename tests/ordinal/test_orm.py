@@ -66,6 +66,15 @@ def test_a_wild_value_against_the_trend_is_named(rows):
         mb.orm(FORMULA, table)
 
 
+@pytest.mark.parametrize("formula", ["y ~ tx", "y ~ tx + x"])
+@pytest.mark.parametrize("size", [1e9, -1e9, 1e12, -1e20])
+def test_a_wild_value_in_a_partial_term_is_named(rows, formula, size):
+    table = rows.copy()
+    table.loc[lowest := table["y"].idxmin(), "x"] = size
+    with pytest.raises(mb.DataError, match=rf"x is -?1e\+\d+ in the row with index {lowest}"):
+        mb.orm(formula, table, partial="~ x", constraint=[5])
+
+
 @pytest.mark.parametrize("effect", ["average", "zero", "subject"])
 @pytest.mark.parametrize("options", [{"link": "cloglog", "partial": "~ tx", "constraint": [5]}, {"random": RANDOM}])
 def test_residuals_follow_from_the_predictions(rows, options, effect):

@@ -18,7 +18,7 @@ from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
 from most_bridge.likelihood.ordinal.search import maximise
 from most_bridge.likelihood.ordinal.separation import find_separation, open_ends, uncrossed
 from most_bridge.likelihood.ordinal.settling import Settler
-from most_bridge.models.extremes import require_agreement, tamed
+from most_bridge.models.extremes import refuse_wild_partial, require_agreement, tamed
 from most_bridge.models.fit import Fit, Key, Parameters
 from most_bridge.models.ordinal.design import Outcome, Predictors, Scaling
 from most_bridge.models.ordinal.inference import Inference
@@ -89,6 +89,9 @@ class OrdinalFit(OrdinalProfiles, Prediction, Inference, Fit):
     def _look_past_wild_rows(self, frame: Frame) -> None:
         """Fit again on the scale of the other rows, if the separation may be the work of a few wild values."""
         matrix, partial, offset = self.predictors.matrices(frame)
+        if self.predictors.partial_design is not None:
+            names = [self.predictors.partial_design.names[source] for source in self.predictors.sources]
+            refuse_wild_partial(partial, names, frame.index)
         ends = open_ends(self._rows, self._evaluation.upper_slope, self._evaluation.lower_slope)
         separated = self._infinite[self._rows.intercepts :][: matrix.shape[1]]
         del self._infinite
@@ -143,11 +146,8 @@ class OrdinalFit(OrdinalProfiles, Prediction, Inference, Fit):
         if self.loading is None:
             return independent.solve(start)
         solver = self._solver()
-        self._without_effect = independent.solve(start, tolerance=1e-4).optimum
-        maximum, self._value_without_effect = (
-            maximise(solver.likelihood, self._without_effect),
-            self._without_effect.value,
-        )
+        self._without_effect = independent.solve(start, tolerance=1e-2).optimum
+        maximum = maximise(solver.likelihood, self._without_effect)
         solution, self.nodes = maximum.solution, maximum.nodes
         self._pinned, self._peaks_met, self._rivals = maximum.pinned, maximum.peaks, maximum.rivals
         if isinstance(solver, FixedRule) and solution.optimum.converged:
@@ -165,11 +165,8 @@ class OrdinalFit(OrdinalProfiles, Prediction, Inference, Fit):
 
     @cached_property
     def _peaks(self) -> list[Optimum]:
-        """Starts for profiles: local optima, and for `decay` the best points at each scanned `rho`."""
-        if self._peaks_met is not None:
-            return self._peaks_met
-        scanned = maximise(self._solver().likelihood, self._without_effect, surveying=False).peaks
-        return [*(scanned or []), *self._rivals]
+        """For `rho_profile`: optima at each scanned `rho`, which a survey does not visit."""
+        return self._peaks_met or maximise(self._solver().likelihood, self._without_effect, surveying=False).peaks or []
 
     def _require_probabilities(self, partial: Array, labels: pd.Index) -> None:
         x = uncrossed(self._rows, self.optimum.x, self._separation, self._spacings, partial)
