@@ -83,3 +83,12 @@ def test_the_profile_in_the_scales_is_the_engines_likelihood(clock, design):
     np.testing.assert_allclose(gradients[0], objective(x)[1], rtol=1e-9)
     differences = [(objective(x + step)[1] - objective(x - step)[1])[:2] / 2e-5 for step in 1e-5 * np.eye(3)[:2]]
     np.testing.assert_allclose(hessians[0, :2, :2], differences, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("seed", "random", "loading"), [(458, "~ 1 | id", "flat"), (132, "~ t | id", "~ t"), (280, "~ t | id", "~ t")]
+)
+def test_lme_with_a_lag_is_not_below_the_transition_model_that_it_contains(seed, random, loading):
+    table = study(seed)
+    mixed = mb.lme("y ~ yprev + t", mb.transitions(table, y="y", **SERIES), random=random, method="ML")
+    assert mixed.llf > mb.most("y ~ yprev + t", table, **SERIES, family="gaussian", loading=loading).llf - 1e-6

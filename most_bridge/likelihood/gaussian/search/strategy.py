@@ -18,7 +18,7 @@ from most_bridge.likelihood.gaussian.search.boundaries import (
 from most_bridge.likelihood.gaussian.search.descent import descend, explore
 from most_bridge.likelihood.gaussian.search.moments import expected_curvature
 from most_bridge.likelihood.gaussian.search.rehearsal import rehearsed
-from most_bridge.likelihood.gaussian.search.starts import scattered, starting_values
+from most_bridge.likelihood.gaussian.search.starts import from_within_groups, scattered, starting_values
 from most_bridge.likelihood.gaussian.whole import WholeLikelihood, fits_whole
 
 __all__ = ["WELL_DETERMINED", "Solution", "solve", "starting_values"]
@@ -90,6 +90,8 @@ def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array 
     elif not in_doubt and multimodal and correlation is not None and correlation.has_start:
         # The usual start comes next, and its peak may be too far from the given one for the scan to see.
         optima += explore(objective, islice(starts, 1), optima)
+    if curvature is None:
+        optima += explore(objective, from_within_groups(objective, optima[0]), optima)
     if in_doubt:
         tried += starts
         optima += explore(objective, tried[1:], optima)
