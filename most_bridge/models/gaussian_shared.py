@@ -9,12 +9,9 @@ import pandas as pd
 from most_bridge.arrays import Array, Indices
 from most_bridge.errors import require_choice
 from most_bridge.formula import Design, Factor, Frame
-from most_bridge.inference.optimise import Box, Objective, Optimum
-from most_bridge.inference.profile import profile_limits
-from most_bridge.inference.surface import Surface
+from most_bridge.inference.optimise import Optimum
 from most_bridge.likelihood.gaussian.absorb import FEWEST_LEVELS, NestingFactor
 from most_bridge.likelihood.gaussian.regression import Regression
-from most_bridge.structures.parameters import IDENTITY
 
 _RESIDUAL_SPELLINGS = {"raw": "response", "normalised": "normalized"}
 
@@ -56,21 +53,6 @@ def nesting_factor(
             others = exog[:, (design.assign != term) & (design.assign > 0)]
             return NestingFactor(regression, others, outcome, codes, starts)
     return None
-
-
-class HeldCoefficient:
-    """One coefficient as a further, last working parameter, so that it can be profiled like any other."""
-
-    def __init__(self, regression: Regression, position: int) -> None:
-        self.rows, slope = regression.restriction(np.array([position]))
-        self.origin, self.slope = regression.least_squares[position], slope[0, 0]
-
-    def natural(self, x: Array) -> Array:
-        return self.origin + self.slope * x[-1:]
-
-    def limits(self, objective: Objective, x: Array, box: Box, standard: Array, quantile: float) -> tuple[float, float]:
-        start = np.append(x, self.rows @ standard)
-        return profile_limits(Surface(objective, start, Box.join(box, 1), self.natural, [IDENTITY]), 0, quantile)
 
 
 def group_index(factors: Sequence[Factor], rows: Indices, names: Sequence[str]) -> pd.Index:

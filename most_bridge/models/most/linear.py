@@ -1,6 +1,6 @@
 """The linear transition model, fitted by exact maximum likelihood."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,21 @@ import pandas as pd
 from most_bridge.arrays import Array
 from most_bridge.errors import ConvergenceError, SpecError
 from most_bridge.formula import Design, Formula
-from most_bridge.inference.loading_profile import LoadingRegion, across_zero
 from most_bridge.inference.loading_search import settle_loading
 from most_bridge.inference.optimise import Box, Optimum, minimise
-from most_bridge.inference.profile import profile_limits
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.gaussian.engine import GaussianLikelihood
 from most_bridge.likelihood.gaussian.loaded import LagTie, LoadedObjective
 from most_bridge.likelihood.gaussian.objective import evaluation_at
 from most_bridge.likelihood.gaussian.regression import Regression
 from most_bridge.likelihood.gaussian.search.transition import search_transition
-from most_bridge.models.fit import Key, Parameters
-from most_bridge.models.gaussian_shared import HeldCoefficient, hessian_with_sigma, nesting_factor
+from most_bridge.models.fit import Parameters
+from most_bridge.models.gaussian_shared import hessian_with_sigma, nesting_factor
 from most_bridge.models.most.call import MostSpec, bind_loading
 from most_bridge.models.most.linear_rows import LinearMostRows
-from most_bridge.structures.loading import StepLoading, TiedLoading
-from most_bridge.structures.parameters import IDENTITY, LOG
+from most_bridge.models.most.profile import LinearMostProfiles
+from most_bridge.structures.loading import TiedLoading
+from most_bridge.structures.parameters import LOG
 from most_bridge.transition.methods import TransitionMethods
 from most_bridge.transition.table import Transitions
 
@@ -33,7 +32,7 @@ def fit_linear_most(spec: MostSpec, transitions: Transitions) -> "LinearMostFit"
     return LinearMostFit(spec, transitions).require_convergence("Try a simpler loading.")
 
 
-class LinearMostFit(TransitionMethods, LinearMostRows):
+class LinearMostFit(LinearMostProfiles, TransitionMethods, LinearMostRows):
     """Standard errors come from the observed information of all parameters together.
 
     The lag is correlated with the random effect, so those that `lme` prints, which treat the variances as known, are
@@ -135,34 +134,6 @@ class LinearMostFit(TransitionMethods, LinearMostRows):
     @property
     def _others_uncertainty(self) -> Uncertainty:
         return self.surface.uncertainty
-
-    @cached_property
-    def _loading_region(self) -> LoadingRegion:
-        assert isinstance(self.loading, StepLoading)
-        return LoadingRegion(self.surface, self.loading, 0, partial(minimise, self.objective, tolerance=1e-4))
-
-    def _loading_limits(self, quantile: float, name: str) -> tuple[float, float]:
-        position = self._others.keys.index(("loading", name))
-        if isinstance(self.loading, StepLoading):
-            return self._loading_region.limits(position, name, quantile)
-        return profile_limits(self.surface, position, quantile)
-
-    def _profile(self, key: Key, quantile: float) -> tuple[float, float] | None:
-        surface, tie = self.surface, self.objective.tie
-        if key[0] == "loading":
-            return across_zero(key[1], partial(self._loading_limits, quantile))
-        if key[0] != "fixed":
-            return profile_limits(surface, self._others.keys.index(key), quantile)
-        position = self.design.names.index(key[1])
-        held = HeldCoefficient(self.objective.likelihood.regression, position)
-        if tie is not None and np.linalg.norm(tie.rows @ held.rows[0]) > 1 - 1e-9:
-            # A coefficient of the lag is among the working parameters already.
-            links = [IDENTITY] * len(self.params)
-            return profile_limits(
-                Surface(self.objective, self.x, surface.box, self.objective.coefficients, links), position, quantile
-            )
-        objective = self.objective.variant(held_rows=held.rows)
-        return held.limits(objective, self.x, surface.box, self.evaluation.coefficients, quantile)
 
     def loglik_at(self, estimates: pd.Series) -> float:
         """The log-likelihood with every parameter, the coefficients included, as given."""
