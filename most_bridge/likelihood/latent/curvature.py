@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from most_bridge.arrays import Array
 from most_bridge.errors import ConvergenceError
@@ -31,6 +32,17 @@ def rough_hessian(objective: LatentObjective, x: Array, gradient: Array) -> Arra
         hessian[index] = (there - gradient) / step if np.isfinite(value) else np.nan
     hessian[:others, others:] = hessian[others:, :others].T
     return np.nan_to_num(hessian + hessian.T, posinf=0, neginf=0) / 2
+
+
+def convex_hessian(objective: LatentObjective, x: Array, gradient: Array) -> Array:
+    """The rough one with any negative curvature reversed, so that a step needs no eigenvalues of the whole."""
+    hessian, fixed = rough_hessian(objective, x, gradient), objective.fixed
+    others = slice(fixed.stop, None)
+    _, follow, failed = dposv(hessian[fixed, fixed], hessian[fixed, others]) if fixed.stop else (None, None, True)
+    if not failed:
+        values, vectors = np.linalg.eigh(hessian[others, others] - hessian[others, fixed] @ follow)
+        hessian[others, others] -= 2 * (vectors * np.minimum(values, 0)) @ vectors.T
+    return hessian
 
 
 def is_wide(objective: LatentObjective) -> bool:

@@ -12,7 +12,7 @@ from most_bridge.inference.optimise import MANY_PARAMETERS, TOLERANCE, Objective
 from most_bridge.likelihood.gaussian.search.descent import JOINED
 from most_bridge.likelihood.gaussian.search.strategy import WELL_DETERMINED
 from most_bridge.likelihood.latent.accuracy import accuracy
-from most_bridge.likelihood.latent.curvature import rough_hessian
+from most_bridge.likelihood.latent.curvature import convex_hessian, rough_hessian
 from most_bridge.likelihood.latent.objective import LatentObjective
 from most_bridge.likelihood.latent.start import starting_values
 
@@ -77,7 +77,9 @@ def _descend(objective: LatentObjective, start: Array, trails: list[_Trail]) -> 
         return value, gradient
 
     value, gradient = objective(start)
-    curvature = rough_hessian(objective, start, gradient) if np.isfinite(value) else np.eye(objective.size)
+    curvature: Array | None = np.eye(objective.size)
+    if np.isfinite(value):
+        curvature = (convex_hessian if objective.size > MANY_PARAMETERS else rough_hessian)(objective, start, gradient)
     run = partial(_minimise, objective, function=recorded)
     found = run(start, curvature, tolerance=JOINED / 10 if trails else TOLERANCE)
     if trails and found.converged:
@@ -119,7 +121,8 @@ def _minimise(
     function: Objective | None = None,
 ) -> Optimum:
     """`function` stands in for the objective's own."""
-    estimate = partial(rough_hessian, objective) if objective.size > MANY_PARAMETERS else None
+    hessian = rough_hessian if confirm else convex_hessian
+    estimate = partial(hessian, objective) if objective.size > MANY_PARAMETERS else None
     run = partial(minimise, function or objective, start, objective.box, curvature=curvature, estimate=estimate)
     return run(tolerance=tolerance, confirm=confirm, max_iterations=1000 if confirm else 300)
 
