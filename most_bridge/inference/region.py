@@ -225,11 +225,9 @@ class _Drag:
     def challenge(self, limit: _Stop, landmark: Landmark, ends: list[Array]) -> _Stop | None:
         """The limit, moved out if a descent from `landmark` shows the way. `ends` are where earlier descents ended."""
         solve, box, (x, _, held) = self.region.solve, self.region.box, landmark
+        still = box if held is None else box.holding(held, x[held])
         # A stiff spring alone would fling the point far from any ridge.
-        for stiffness, within in (
-            (STIFFNESS / 4, box if held is None else box.holding(held, x[held])),
-            (4 * STIFFNESS, box),
-        ):
+        for stiffness, within in (STIFFNESS / 4, still), (4 * STIFFNESS, box):
             spring, bar = self.holding(limit, stiffness)
             x, value = (rough := solve(x, within, spring, True)).x, rough.value
             is_known = any((np.abs(x - end) < 0.05 * (1 + np.abs(end))).all() for end in (limit.x, *ends))
