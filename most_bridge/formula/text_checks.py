@@ -10,8 +10,10 @@ from most_bridge.formula.expression import quote_name
 from most_bridge.formula.factor import Factor, list_levels
 
 is_number = re.compile(r"\s*[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|Inf|inf)\s*").fullmatch
-# Also decimal commas, thousands separators, a typographic minus and percentages.
-_looks_like_number = re.compile(r"\s*[-+\u2212\u2013]?[$€£]?[.,]?\d[\d.,'\u2019\s]*+(?:[eE][-+]?\d+)?%?\s*").fullmatch
+# Also decimal commas, thousands separators, percentages, and a minus that is typographic, trailing or brackets.
+_looks_like_number = re.compile(
+    r"\s*[-+(\u2212\u2013]?[$€£]?[.,]?\d[\d.,'\u2019\s]*+(?:[eE][-+]?\d+)?%?[-)]?\s*"
+).fullmatch
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 looks_like_date = re.compile(
     rf"\s*(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){{1,2}}|\d\d?[- ]?{_MONTH}[- ]?(?:\d\d){{1,2}}"

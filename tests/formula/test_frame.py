@@ -105,6 +105,7 @@ def test_crossed_strata(table):
         ([1.5, 2, "<0.1", 4], "'<0.1'"),
         (["NA", "NA", "NA", "4"], "'NA'"),
         (["1,5", "2", "3,25", "4"], "'v' .* '1,5'. Write them with a decimal point"),
+        (["(3.36)", "(1.2)", "2.5-", "4"], "Write them with a decimal point and no other marks"),
         (["1", "2", "3", "4"], r"as.numeric\(v\)"),
         (["Placebo", "placebo", "active", "active"], "'v' holds both 'placebo' and 'Placebo'"),
         (["caf\u00e9", "cafe\u0301", "tea", "tea"], "holds both"),
