@@ -147,8 +147,8 @@ class GaussianLikelihood:
         """The likelihood of the residuals that these standard coefficients leave, which has no design."""
         narrow, weights = copy.copy(self), np.append(-coefficients, 1.0)
         vars(narrow).pop("plain_products", None)
-        narrow.regression = regression = copy.copy(self.regression)
-        regression.size, regression.absorbed = 0, regression.absorbed + regression.size
+        narrow.regression = copy.copy(self.regression)
+        narrow.regression.size = 0
         narrow.data = [
             np.concatenate([data[: self.random], np.tensordot(weights, data[self.random :], 1)[None]])
             for data in self.data

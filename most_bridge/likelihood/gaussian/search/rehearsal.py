@@ -8,7 +8,7 @@ from most_bridge.likelihood.gaussian.objective import LinearObjective
 
 FEWEST_COLUMNS = 50
 # With fewer rows for each column, the residuals are too poor a stand-in for the errors.
-ROWS_PER_COLUMN = 10
+ROWS_PER_COLUMN = 4
 # The slope that the design adds is known only near the start.
 REACH = 1.0
 
@@ -23,12 +23,18 @@ def rehearsed(objective: LinearObjective, start: Array) -> tuple[Array, Array | 
         value, gradient = whole = objective(start)
         if not (isinstance(whole, Detailed) and np.isfinite(value + gradient.sum())):
             return start, None
-        narrow = objective.variant(likelihood=likelihood.at_coefficients(whole.detail.coefficients))
-        tilt = gradient - narrow(start)[1]
+        coefficients, share = whole.detail.coefficients, 1.0
+        if likelihood.restricted:
+            # Residuals are smaller than the errors. With a standard error added to each coefficient, they are not.
+            signs = np.random.default_rng(0).choice([-1.0, 1.0], columns)
+            coefficients = coefficients + signs @ whole.detail.root * np.sqrt(whole.detail.variance)
+            share -= columns / likelihood.regression.rows
+        narrow = objective.variant(likelihood=likelihood.at_coefficients(coefficients))
+        tilt = gradient - share * narrow(start)[1]
 
     def tilted(x: Array) -> tuple[float, Array]:
         value, gradient = narrow(x)
-        return value + tilt @ (x - start), gradient + tilt
+        return share * value + tilt @ (x - start), share * gradient + tilt
 
     near = Box(objective.box.clip(start - REACH), objective.box.clip(start + REACH))
     found = minimise(tilted, start, near, tolerance=1e-3, max_iterations=15)
