@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from most_bridge.arrays import Array
+from most_bridge.errors import DataError
 from most_bridge.inference.optimise import MANY_PARAMETERS
 from most_bridge.inference.region import Landmark, Quantity, Region
 from most_bridge.inference.spring import QuasiNewton, Solve
@@ -32,7 +33,14 @@ def reported(surface: Surface, position: int) -> Quantity:
     link = surface.links[position]
     with np.errstate(invalid="ignore"):
         se = surface.uncertainty.se[position] * float(link.slope(surface.natural(surface.x)[position]))
-    return Quantity(lambda x: surface.natural(x)[position], link, se)
+
+    def value(x: Array) -> float:
+        try:
+            return surface.natural(x)[position]
+        except DataError:
+            return np.nan  # So far out that sigma overflows, which is as good as the end of the range.
+
+    return Quantity(value, link, se)
 
 
 def working_errors(surface: Surface) -> Array:

@@ -127,7 +127,7 @@ class Region:
         inner = np.clip([-0.5, 0.5], *ends)
         outer = sorted([quantity.link.lower, quantity.link.upper], reverse=at(inner[1]) < at(inner[0]))
         found = [
-            last if limit == end else at(limit)
+            last if limit == end or np.isnan(at(limit)) else at(limit)
             for limit, end, last in zip(self.limits(coordinate, quantile), ends, outer)
         ]
         return min(found), max(found)
@@ -219,7 +219,7 @@ class _Drag:
 
     def is_at_end(self, stop: _Stop, aim: float) -> bool:
         gap = self.room - stop.distance
-        has_run_out = np.abs(stop.x - self.region.peak.x).max() > 1e4 or aim > 1e12
+        has_run_out = np.abs(stop.x).max() > 1e4 * (1 + np.abs(self.region.peak.x).max()) or aim > 1e12
         return bool(has_run_out or gap < (1e-4 if aim == self.room else 1e-6) * min(self.room, 10.0))
 
     def challenge(self, limit: _Stop, landmark: Landmark, ends: list[Array]) -> _Stop | None:

@@ -60,3 +60,10 @@ def test_a_random_slope_whose_correlation_is_one(seed):
         return first**2 + both * (t + s) + second**2 * t * s + sigma**2 * np.eye(time.shape[1])
 
     check_limits(fit, y, covariance, [[0.05, 0.7], [0.15], [-0.8, 0.8], [1]])
+
+
+def test_a_power_that_a_constant_may_swamp_is_free():
+    table = study(1, subjects=25)[0].assign(age=np.linspace(30, 70, 150))
+    limits = mb.gls("y ~ 1", table, weights=mb.varConstPower(form="~ age")).intervals(method="profile")
+    assert limits.loc[("variance", "const"), "upper"] == np.inf
+    assert limits.loc[("variance", "power"), "lower"] < -10
