@@ -17,7 +17,7 @@ from most_bridge.likelihood.ordinal.stand_in import StandIn
 from most_bridge.models.ordinal import design
 from tests.ordinal.test_ordinal_engine import differences, problem
 from validation.benchmarks.untuned import untidy
-from validation.recovery.ordinal import fit_trial, small_study
+from validation.recovery.ordinal import FORMULA, fit_trial, small_study, strong_study
 
 
 def long_study(loading):
@@ -47,7 +47,7 @@ def test_on_long_subjects_the_stand_in_is_the_profile_in_the_scale():
     likelihood, x = fit._solver().likelihood, fit.optimum.x
     settler = Settler(likelihood)
     found = settler.solve(x).evaluation
-    assert scale_scan._has_long_subjects(likelihood, found)
+    assert scale_scan.has_long_subjects(likelihood, found)
     for rung in scale_scan._rungs_of_stand_in(likelihood, found, abs(x[-1])):
         exact = settler.solve(np.append(rung.others, rung.scale), settler.box.holding(-1, rung.scale)).optimum
         assert abs(rung.value - exact.value) < 0.05
@@ -107,3 +107,15 @@ def test_sparse_columns_change_nothing(formula, options, monkeypatch):
 def test_a_column_that_repeats_a_large_factor_is_named():
     with pytest.raises(mb.DataError, match="large is collinear with sitesite"):
         mb.orm("state ~ site + large", sites().assign(large=lambda table: 1.0 * (table["site"] > "site 5")))
+
+
+@pytest.mark.parametrize(("seed", "loading"), [(175, "flat"), (46, "decay"), (190, "decay"), (1482, "decay")])
+def test_a_large_effect_is_found_behind_a_strong_lag(seed, loading, monkeypatch):
+    def fit():
+        return mb.most(
+            FORMULA, strong_study(np.random.default_rng([55, seed])), subject="id", time="time", loading=loading
+        )
+
+    found = fit().llf
+    monkeypatch.setattr(_Search, "try_without_the_lag", lambda self: None)
+    assert found > fit().llf + 3

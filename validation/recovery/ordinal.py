@@ -52,6 +52,23 @@ def small_study(generator: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame({"id": subject, "time": time, "tx": tx[subject], "y": y.ravel()})
 
 
+def strong_study(generator: np.random.Generator) -> pd.DataFrame:
+    """A large effect that is in the baseline too, so that the lag and the effect can stand in for each other."""
+    subjects, visits = [(60, 5), (100, 4), (40, 8), (150, 3), (25, 15)][generator.integers(5)]
+    sigma_u, w_inf = generator.choice([3, 5, 8]), generator.choice([-1, -0.5, -0.2, 0.2, 0.5, 1])
+    rho, lag = generator.choice([0, 0.3, 0.6, 0.9]), generator.choice([0, 0.5, 0.8])
+    levels = generator.choice([4, 7, 12])
+    cuts, middles = np.linspace(-1.3, 1.3, levels - 1) * sigma_u, np.linspace(-1.6, 1.6, levels) * sigma_u
+    y, tx = np.empty((subjects, visits + 1), dtype=int), np.arange(subjects) % 2
+    effect = generator.normal(0, sigma_u, subjects)
+    y[:, 0] = np.searchsorted(cuts, generator.logistic(effect * generator.choice([0.5, 1, 1])))
+    for visit in range(1, visits + 1):
+        location = lag * middles[y[:, visit - 1]] - 0.5 * tx + (w_inf + (1 - w_inf) * rho ** (visit - 1)) * effect
+        y[:, visit] = np.searchsorted(cuts, generator.logistic(location))
+    subject, time = np.indices(y.shape).reshape(2, -1)
+    return pd.DataFrame({"id": subject, "time": time, "tx": tx[subject], "y": y.ravel()})
+
+
 def grid_maximum(fit, none, points: int = 40) -> float:
     """The highest log-likelihood over a dense grid of rho, each with seven fresh starts for the two scales.
 

@@ -79,7 +79,7 @@ class Rows:
     def compressed(self) -> Any:
         return compress(self.columns[: self.sparse])
 
-    def _combine(self, coefficients: Array) -> Array:
+    def combine(self, coefficients: Array) -> Array:
         total = coefficients[self.sparse :] @ self.columns[self.sparse :]
         return total + coefficients[: self.sparse] @ self.compressed if self.sparse else total
 
@@ -131,7 +131,7 @@ class Rows:
         table[1, k:] = -EDGE
         table[0, 1:-1] = table[1, :k] = x[:k]
         upper, lower = table[0].take(self.level), table[1].take(self.level)
-        shift = self._combine(x[k : self.size])
+        shift = self.combine(x[k : self.size])
         if self.offset is not None:
             shift += self.offset
         if len(self.gap_columns):

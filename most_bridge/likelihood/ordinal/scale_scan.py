@@ -19,7 +19,7 @@ from most_bridge.likelihood.ordinal.stand_in import StandIn, can_stand_in
 
 # The range that is scanned. Below it the profile is a parabola, unless subjects are long.
 SMALLEST, LARGEST = 0.3, 18.0
-# The valleys between peaks that we have seen are under 0.01 deep for each subject.
+# For each subject. Only a strong lag has made deeper valleys between peaks, and the search looks past those itself.
 DEEPEST_VALLEY = 0.05
 # A subject is long when its rows say as much about its effect as this many readings of the latent outcome would.
 LONG = 12.0
@@ -62,7 +62,7 @@ def scan_scale(settler: Settler, independent: Optimum, alone: bool) -> ScaleScan
         if peak.converged and min(curvature * (base * np.log(2)) ** 2 / 2, zero.value - peak.value) > 2 * hopeless:
             return ScaleScan(rungs[1:], False, False)
 
-    if rungs[-1].climbed and _has_long_subjects(likelihood, settler.last.accepted):
+    if rungs[-1].climbed and can_stand_in(likelihood) and has_long_subjects(likelihood, settler.last.accepted):
         rungs += _rungs_of_stand_in(likelihood, settler.last.accepted, base)
     else:
         rose = alone and start is not None and rungs[-1].climbed and start[-1] < base
@@ -108,10 +108,11 @@ def _add_rungs(
             slope = scanner.profile_in_scale()[1] if np.isfinite(last.value) else slope
 
 
-def _has_long_subjects(likelihood: MarginalLikelihood, found: MarginalEvaluation) -> bool:
+def has_long_subjects(likelihood: MarginalLikelihood, found: MarginalEvaluation) -> bool:
     """Whether each subject's own rows place its effect so well that the stand-in holds at any scale."""
-    precisions = likelihood.panel.totals(found.curvatures[0] + found.curvatures[1]) * likelihood.link.noise**2
-    return can_stand_in(likelihood) and bool(precisions.min() > LONG and np.ptp(found.weight) == 0)
+    weights = likelihood.loading.weights(likelihood.loading.equal_scales(1.0))
+    precisions = likelihood.panel.totals(weights**2 * (found.curvatures[0] + found.curvatures[1]))
+    return bool(precisions.min() * likelihood.link.noise**2 > LONG * np.square(weights).max())
 
 
 def _rungs_of_stand_in(likelihood: MarginalLikelihood, found: MarginalEvaluation, base: float) -> list[Rung]:

@@ -9,10 +9,11 @@ from most_bridge.inference.loading_search import search_loading, settle_loading
 from most_bridge.inference.optimise import Box, Optimum, best_of
 from most_bridge.likelihood.ordinal.independent import Solution
 from most_bridge.likelihood.ordinal.marginal import MarginalLikelihood
-from most_bridge.likelihood.ordinal.scale_scan import LARGEST, Rung, scan_scale
+from most_bridge.likelihood.ordinal.scale_scan import LARGEST, Rung, has_long_subjects, scan_scale
 from most_bridge.likelihood.ordinal.settling import LARGEST_SCALE, Settler
 from most_bridge.likelihood.ordinal.stand_in import can_stand_in
 from most_bridge.likelihood.ordinal.survey import Survey
+from most_bridge.structures.loading import DecayLoading, Loading, StepLoading
 
 # Another peak within this much of the best is inside any 95% interval.
 RIVAL = 1.92
@@ -23,6 +24,8 @@ DECISIVE = 5.0
 AGREEMENT = 0.15
 # A huge scale sends its rows to the lowest and the highest level, so it fits only if most rows are there.
 MOSTLY_AT_THE_ENDS = 0.7
+# An effect below this share of the SD of the subjects' fixed parts may have a remote rival.
+REMOTE = 0.6
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class _Search:
         if not vanished and found.value > independent.value - (RIVAL if falls_from_zero else 0.2):
             self.settler = Settler(self.likelihood)
             self.solve(np.append(independent.x, np.zeros(loading.size)), self.box, None, False)
+        self.try_without_the_lag()
         self.try_the_bound()
         solution, self.settler.nodes = self.best
         pinned = np.zeros(len(solution.optimum.x), dtype=bool)
@@ -124,6 +128,32 @@ class _Search:
     def is_mostly_at_the_ends(self) -> bool:
         shares = self.likelihood.rows.marginal_shares()
         return bool(1 - shares[0] + shares[-1] > MOSTLY_AT_THE_ENDS)
+
+    def try_without_the_lag(self) -> None:
+        """Where the fixed terms set subjects far apart, as a strong lag does, a large effect may do so instead.
+
+        The valley between those two peaks can be too deep for the scan of the SD to cross.
+        """
+        assert self.best is not None
+        likelihood, best, found = self.likelihood, self.best[0].optimum, self.best[0].evaluation
+        rows, panel, loading = likelihood.rows, likelihood.panel, likelihood.loading
+        if not best.converged:
+            return
+        apart = float(np.std(panel.totals(rows.combine(best.x[rows.intercepts : rows.size])) / panel.lengths))
+        # A long subject's own rows settle the lag.
+        if apart < max(likelihood.link.noise, self.typical_weight(best) / REMOTE) or has_long_subjects(
+            likelihood, found
+        ):
+            return
+        for direction in _remote_directions(loading):
+            direction[: loading.scales] *= np.clip(1.6 * apart, 3 * likelihood.link.noise, LARGEST)
+            held, scanner = self.box.holding(rows.size + np.arange(loading.size), direction), self.settler.coarser(10)
+            optimum = scanner.rough(scanner.rough(np.append(best.x[: rows.size], direction), held).x, self.box)
+            if optimum.value < self.best[0].optimum.value + RIVAL + 1 and self.typical_weight(optimum) > apart / 3:
+                self.solve(optimum.x, self.box, None, False)
+
+    def typical_weight(self, optimum: Optimum) -> float:
+        return float(np.sqrt(np.mean(self.likelihood.loading.weights(optimum.x[self.likelihood.rows.size :]) ** 2)))
 
     def try_the_bound(self) -> None:
         """On the way to an infinite SD the gains fall below the rule's error, and a climb may stop anywhere."""
@@ -194,6 +224,14 @@ class _Search:
             return last
         self.peaks.append(optimum)
         return optimum
+
+
+def _remote_directions(loading: Loading) -> list[Array]:
+    if not isinstance(loading, StepLoading):
+        return loading.directions()
+    middle = float(np.median(loading.scan())) if isinstance(loading, DecayLoading) else 0.0
+    starts = [(1.0, 0.8, middle), (1.0, 0.45, 0.0), (1.0, 0.25, middle), (1.0, -0.5, middle)]
+    return [np.array(start[: loading.size]) for start in starts]
 
 
 def _sign(x: Array) -> bool:
