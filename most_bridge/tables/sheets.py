@@ -21,6 +21,7 @@ MAX_CELLS = 200_000_000
 
 _SAMPLE = 60  # rows that decide the delimiter and the header
 _MOST_UNIT_ROWS = 3
+_is_figure = re.compile(r"\W*\d[\d\W]*").fullmatch  # such as <0.1 and 1,234, which stay text
 _is_total = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE).fullmatch
 
 
@@ -135,7 +136,9 @@ def _refuse_units(columns: list[Any], path: Path) -> None:
     """Rows of units or labels under the header would pass for visits. They hold no number, nor a word seen below."""
 
     def is_word(cell: Any) -> bool:
-        return pd.isna(cell) or (isinstance(cell, str) and not (is_number(cell) or looks_like_date(cell)))
+        if not isinstance(cell, str):
+            return pd.isna(cell)
+        return not (is_number(cell) or _is_figure(cell) or looks_like_date(cell))
 
     rows = zip(*(column[: _MOST_UNIT_ROWS + 1] for column in columns))
     count = sum(1 for _ in itertools.takewhile(lambda row: all(map(is_word, row)), rows))
@@ -147,7 +150,8 @@ def _refuse_units(columns: list[Any], path: Path) -> None:
             below = column[count:][pd.notna(column[count:])]
             if set(words) & set(below):
                 return
-            units += words * (len(below) > 0 and typed_texts([below])[0].dtype.kind in "ifM")
+            if len(below) and typed_texts([below])[0].dtype.kind in "ifM":
+                units += words
     if units := list(dict.fromkeys(units)):
         raise DataError(
             f"{path} has a row of units or labels under its header, with {list_levels(units, 3)} above numbers. "

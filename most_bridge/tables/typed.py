@@ -1,6 +1,5 @@
 """Formats that store each column's type: Parquet, R, SAS and Stata."""
 
-import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,9 +11,6 @@ import pandas as pd
 from most_bridge.errors import DataError
 
 _SECONDS = {"secs": 1, "mins": 60, "hours": 3_600, "days": 86_400, "weeks": 604_800}
-_STATA_TIME = re.compile(r"%-?(?:t?d|t(?P<clock>[cC]))")
-# Stata wrote Windows-1252 before version 14, and pandas reads that as Latin-1, where these codes are no letters.
-_WINDOWS_LETTERS = {code: bytes([code]).decode("cp1252", "replace") for code in range(0x80, 0xA0)}
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
@@ -33,35 +29,13 @@ def read_statistical(path: Path, encoding: str | None) -> pd.DataFrame:
         ".xpt": pyreadstat.read_xport,
         ".dta": pyreadstat.read_dta,
     }
-    # pandas reads the cells of a Stata file three times as fast, but takes no encoding and keeps the formats to itself.
-    by_pandas = path.suffix.lower() == ".dta" and encoding is None
-    read = readers[path.suffix.lower()]
-    table, about = read(str(path), encoding=encoding, dates_as_pandas_datetime=True, metadataonly=by_pandas)
-    if by_pandas:
-        table = _stata_cells(path, about.column_names, about.original_variable_types)
+    table, about = readers[path.suffix.lower()](str(path), encoding=encoding, dates_as_pandas_datetime=True)
     for name, labels in about.variable_value_labels.items():
         # A number with a few labelled values, such as 0 = "none", stays a number.
         codes = sorted(table[name].dropna().unique())
         if all(code in labels for code in codes):
             levels = list(dict.fromkeys(labels[code] for code in codes))
             table[name] = pd.Categorical(table[name].map(labels), levels)
-    return table
-
-
-def _stata_cells(path: Path, names: list[str], formats: Mapping[str, str]) -> pd.DataFrame:
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UnicodeWarning)
-        try:
-            table = pd.read_stata(path, convert_dates=False, convert_categoricals=False, preserve_dtypes=False)
-        except UnicodeWarning as warning:
-            raise UnicodeError from warning
-    table.columns = pd.Index(names)
-    for name, column in table.items():
-        if column.dtype.kind not in "fiu":
-            if column.str.contains("[\x80-\x9f]").any():
-                table[name] = column.str.translate(_WINDOWS_LETTERS)
-        elif time := _STATA_TIME.match(formats.get(name) or ""):  # weeks, months and the like stay counts
-            table[name] = pd.Timestamp("1960-01-01") + _span(column.to_numpy(), 1e-3 if time["clock"] else 86_400)
     return table
 
 
@@ -82,7 +56,7 @@ def read_rds(path: Path) -> pd.DataFrame:
                 key: rdata.conversion.convert_char(cell, default_encoding="utf-8")
                 for key, cell in dict(zip(keys, data.value)).items()
             }
-            return np.array([texts[key] for key in keys])
+            return np.array([texts[key] for key in keys], dtype=object)  # not each as wide as the longest
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # it warns of each class that adds nothing to a table, such as tbl_df
@@ -108,7 +82,7 @@ def _factor(codes: Any, attributes: Mapping[str, Any]) -> Any:
     return pd.Categorical.from_codes(np.ma.filled(codes, 0) - 1, attributes["levels"], "ordered" in attributes["class"])
 
 
-def _span(values: Any, seconds: float) -> Any:
+def _span(values: Any, seconds: int) -> Any:
     microseconds = np.ma.filled(values.astype(float), np.nan) * (seconds * 1e6)
     return pd.array(microseconds.round().astype("timedelta64[us]"))
 

@@ -259,30 +259,28 @@ def test_a_row_of_units_is_refused_and_a_first_row_with_a_stray_cell_is_not(tmp_
             DataError, match=re.escape(f"row of units or labels under its header, with '{rows[0][2] or '%'}'")
         ):
             read(*rows)
-    for row in (["c", "other", 0, "n.d."], ["c", "drug", None, "n.d."], ["c", "other", None, None]):
+    figures = [["c", "other", None, figure] for figure in ("<0.1", "1,234", "12 %")]
+    for row in (["c", "other", 0, "n.d."], ["c", "drug", None, "n.d."], ["c", "other", None, None], *figures):
         assert len(read(row)) == 4
 
 
-@pytest.mark.parametrize(("version", "encoding"), [(114, "cp1252"), (117, "cp1252"), (118, "utf-8")])
-def test_both_readers_of_stata_agree(tmp_path, version, encoding):
-    """Without an encoding the cells are read by pandas, and with one by pyreadstat."""
+@pytest.mark.parametrize("version", [117, 118])
+def test_stata_keeps_long_texts_and_dates(tmp_path, version):
     moments = pd.to_datetime(["1959-12-31 10:30:15", None, "2024-02-29 00:00:01"])
-    euro = "5 €" if version > 117 else "5 €".encode("cp1252").decode("latin-1")
-    columns = {"site": ["Zürich", "", " a "], "fee": [euro, "b", "b"], "arm": [1, 0, np.nan], "y": [0.1, np.nan, -3e30]}
-    columns |= {"small": np.int8([100, -3, 0]), "single": np.float32([0.1, np.nan, 2])}
-    columns |= {"day": moments.normalize(), "moment": moments, "month": moments}
-    pd.DataFrame(columns).to_stata(
-        path := tmp_path / "data.dta",
-        version=version,
-        write_index=False,
-        convert_dates={"day": "td", "moment": "tc", "month": "tm"},
-        value_labels={"arm": {0: "placebo", 1: "médicament"}},
+    columns = {"site": ["Zürich", "", "b"], "note": ["é" * 3000, "", "é"], "y": np.float32([0.1, np.nan, 2])}
+    pd.DataFrame(columns | {"moment": moments, "month": moments}).to_stata(
+        path := tmp_path / "data.dta", version=version, convert_dates={"moment": "tc", "month": "tm"}
     )
-    ours, other = Frame(table := read_table(path)), Frame(read_table(path, encoding=encoding))
-    assert table["fee"][0] == "5 €" and table["month"][2] == 769 and table["moment"][0] == moments[0]
-    for name in columns:
-        one, two = ours.column(name), other.column(name)
-        if isinstance(one, np.ndarray):
-            np.testing.assert_array_equal(one, two)
-        else:
-            assert (one.levels, one.codes.tolist()) == (two.levels, two.codes.tolist())
+    table = read_table(path)
+    for name, values in columns.items():
+        np.testing.assert_array_equal(table[name].tolist(), values)
+    assert table["moment"][0] == moments[0] and table["month"][2] == 769
+
+
+def test_an_old_stata_file_in_another_encoding_is_not_garbled(tmp_path):
+    import pyreadstat
+
+    pyreadstat.write_dta(pd.DataFrame({"site": ["Москва", "東京"]}), str(path := tmp_path / "data.dta"), version=13)
+    with pytest.raises(DataError, match="encoding"):
+        read_table(path)
+    assert read_table(path, encoding="utf-8")["site"].tolist() == ["Москва", "東京"]
