@@ -15,7 +15,7 @@ Likelihood = Callable[[list[float]], float]  # of the parameters, in the order o
 
 # A standard error this large on a log or logit scale gives an interval that is the whole range.
 UNINFORMATIVE = 20.0
-# In standard errors. A step this short from the maximum changes the log-likelihood by 5e-9, far below its tolerance.
+# In standard errors. Unless parameters are highly correlated, a step this short changes the log-likelihood by 5e-9.
 SAME_POINT = 1e-4
 # In R's records only: a summary of the fitted covariance, which R's own fit and its optimum must share.
 COVARIANCE = "fitted covariance"
@@ -139,8 +139,9 @@ def _likelihood(
     }
     for where, (record, loglik) in points.items():
         # The fit has evaluated its own point already. `loglik_at` is still put to the test, at R's own fit.
-        if is_our_point and record is reference.optimum and len(points) == 2:
-            yield row(where, ours.loglik, loglik)
+        known = row(where, ours.loglik, loglik)
+        if is_our_point and where == "at R's optimum" and len(points) == 2 and known.ok:
+            yield known
             continue
         try:
             value = loglik_at([record.estimates[key].value for key in ours.estimates])

@@ -8,6 +8,7 @@ import pytest
 
 import most_bridge as mb
 from most_bridge.harness import Estimate, Golden, ask_r, check_golden, compare, judge
+from most_bridge.harness.comparison import Tolerances
 from most_bridge.harness.validation import record_of
 from most_bridge.transition import table as transition_table
 from validation.catalogue import cases
@@ -152,3 +153,14 @@ def test_a_local_peak_is_a_mismatch_however_exact_it_is():
     higher = dataclasses.replace(reference.fit, loglik=fit.llf + 0.01, estimates={})
     check = judge(fit, dataclasses.replace(reference, fit=higher))
     assert [(failure.layer, failure.quantity) for failure in check.failures] == [("optimum", "highest log-likelihood")]
+
+
+def test_a_step_too_short_to_see_is_no_difference_in_the_likelihood():
+    """Across a narrow ridge, it can cost more than two likelihoods may differ at one point."""
+    case = cases()[FLOOR]
+    ours, reference = record_of(case.fit()), Golden.read(case.golden).reference
+    optimum = dataclasses.replace(reference.optimum, estimates=ours.estimates)
+    reference = dataclasses.replace(reference, optimum=optimum, fit=optimum)
+    lower = dataclasses.replace(ours, loglik=optimum.loglik - Tolerances().at(optimum.loglik) - 5e-7)
+    assert compare(lower, reference, lambda values: optimum.loglik).verdict == "match"
+    assert compare(ours, reference, lambda values: lower.loglik).layer == "likelihood"
