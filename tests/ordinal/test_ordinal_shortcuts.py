@@ -119,3 +119,9 @@ def test_a_large_effect_is_found_behind_a_strong_lag(seed, loading, monkeypatch)
     found = fit().llf
     monkeypatch.setattr(_Search, "try_without_the_lag", lambda self: None)
     assert found > fit().llf + 3
+
+
+def test_the_profile_in_rho_follows_a_remote_peak():
+    fit = mb.most(FORMULA, strong_study(np.random.default_rng([55, 46])), subject="id", time="time")
+    profile = fit.rho_profile()
+    assert profile["llf"][profile["rho"].between(0.45, 0.65)].min() > fit.llf - 1

@@ -10,6 +10,7 @@ import pandas as pd
 from most_bridge.arrays import Array
 from most_bridge.errors import DataError, SpecError, refuse_past
 from most_bridge.formula import Factor, Frame
+from most_bridge.inference.loading_search import same_peak
 from most_bridge.inference.optimise import Box, Optimum
 from most_bridge.likelihood.ordinal.fixed_rule import FixedRule
 from most_bridge.likelihood.ordinal.independent import IndependentLikelihood, Solution
@@ -24,7 +25,7 @@ from most_bridge.models.ordinal.design import Outcome, Predictors, Scaling
 from most_bridge.models.ordinal.inference import Inference
 from most_bridge.models.ordinal.prediction import Prediction
 from most_bridge.models.ordinal.profile import OrdinalProfiles
-from most_bridge.structures.loading import Loading
+from most_bridge.structures.loading import DecayLoading, Loading
 
 MOST_FIXED_RULE = 300
 FEW_CLUSTERS = 30
@@ -166,7 +167,13 @@ class OrdinalFit(OrdinalProfiles, Prediction, Inference, Fit):
     @cached_property
     def _peaks(self) -> list[Optimum]:
         """For `rho_profile`: optima at each scanned `rho`, which a survey does not visit."""
-        return self._peaks_met or maximise(self._solver().likelihood, self._without_effect, surveying=False).peaks or []
+        assert isinstance(self.loading, DecayLoading)
+        solver, best, scan = self._solver(), self.optimum, self.loading.scan()
+        peaks = self._peaks_met or maximise(solver.likelihood, self._without_effect, surveying=False).peaks or []
+        if any(peak.x[-1] in scan[1:-1] and same_peak(best, peak) for peak in peaks):
+            return peaks
+        # The best peak is on a ridge that the scan did not follow.
+        return peaks + [solver.rough(np.append(best.x[:-1], at), solver.box.holding(-1, at)) for at in scan]
 
     def _require_probabilities(self, partial: Array, labels: pd.Index) -> None:
         x = uncrossed(self._rows, self.optimum.x, self._separation, self._spacings, partial)
