@@ -82,19 +82,37 @@ dynamics_pass <- function(subjects, prior, pooled, modes, error) {
       grid[, which.min(apply(grid, 2, cost(i, error)))]
     })
   }
-  repeat {
+  settle <- function() {
     found <- optim(log(error), profile, slope,
       method = "L-BFGS-B", lower = log(dynamics_smallest_error), upper = 30,
       control = list(factr = 1e3, pgtol = 1e-5, parscale = 0.1)
     )
-    error <- exp(found$par)
+    error <<- exp(found$par)
+    found$value
+  }
+  # A slightly lower peak can be the higher one once the error SD has moved to suit it.
+  overtakes <- function(i, other, best) {
+    before <- list(modes = modes, error = error)
+    modes[[i]] <<- other
+    if (settle() < best - 1e-6) {
+      return(TRUE)
+    }
+    modes <<- before$modes
+    error <<- before$error
+    FALSE
+  }
+  repeat {
+    best <- settle()
     moved <- FALSE
     for (i in everyone) {
       for (start in starts(i)) {
         other <- dynamics_optim(start, cost(i, error), reltol = 1e-8)
-        if (other$value < cost(i, error)(modes[[i]]) - 1e-6) {
+        drop <- other$value - cost(i, error)(modes[[i]])
+        if (drop < -1e-6) {
           modes[[i]] <- other$par
           moved <- TRUE
+        } else if (!moved && pooled[i] && drop < 5 / sum(pooled) && max(abs(other$par - modes[[i]])) > 0.2) {
+          moved <- overtakes(i, other$par, best)
         }
       }
     }

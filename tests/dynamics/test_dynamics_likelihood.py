@@ -9,10 +9,10 @@ from scipy.special import logsumexp
 
 import most_bridge as mb
 from most_bridge.datasets.dynamics import simulated_dynamics
-from most_bridge.likelihood.dynamics import kalman, modes
+from most_bridge.likelihood.dynamics import kalman, modes, shared_error
 from most_bridge.likelihood.dynamics.empirical_bayes import Pooling, run_passes
 from most_bridge.likelihood.dynamics.joint import JointLikelihood
-from most_bridge.likelihood.dynamics.series import Series
+from most_bridge.likelihood.dynamics.series import SIGNS, Series, softplus
 
 ROBUST = Pooling(True, (0.025, 0.975), 6.0, False)
 
@@ -155,8 +155,19 @@ def test_each_subject_is_at_its_highest_peak():
     series, done = fit.panel.series, fit.passes[0]
 
     def peaks(starts):
-        return modes._climb(series, done.prior, np.log(starts), np.log(done.error), 1e-9).value
+        return modes.climb(series, done.prior, np.log(starts), np.log(done.error), 1e-9).value
 
-    found = peaks(modes.softplus(modes.SIGNS * done.raw[:, :2]))
+    found = peaks(softplus(SIGNS * done.raw[:, :2]))
     for start in itertools.product([0.005, 0.05, 0.5, 5], [0.15, 0.7, 3]):
         assert (found < peaks(np.tile(start, (50, 1))) + 1e-5).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings", "error"),
+    [((12, 6), {"seed": 109, "error": 0.8}, 0.6557), ((15, 8), {"seed": 159, "error": 0.2, "spread": 1.5}, 0.3886)],
+)
+def test_a_peak_that_is_the_higher_only_once_the_error_has_followed(shape, settings, error, monkeypatch):
+    """Without the free steps, the search first settles at the lower of two peaks. R's plain version finds these too."""
+    monkeypatch.setattr(shared_error, "MOST_FREE_STEPS", 0)
+    fit = mb.dynamics("y", simulated_dynamics(*shape, **settings), subject="id", time="time")
+    assert fit.passes[0].error == pytest.approx(error, abs=1e-4)

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from most_bridge.arrays import Array, Mask
-from most_bridge.likelihood.dynamics.modes import Pass, Prior, fit_pass
+from most_bridge.likelihood.dynamics.modes import Prior
 from most_bridge.likelihood.dynamics.series import Series
+from most_bridge.likelihood.dynamics.shared_error import Pass, fit_pass
 
 MAD_TO_SD = 1.4826
 # With fewer distinct times, a subject's estimates say more about the prior than about the subject.

@@ -32,15 +32,24 @@ class Filtered(NamedTuple):
 
 
 def run_filter(
-    series: Series, rate: Array, diffusion: Array, error: Array | float, centre: Array, root: Array
+    series: Series,
+    rate: Array,
+    diffusion: Array,
+    error: Array | float,
+    centre: Array,
+    root: Array,
+    by_prior: bool = True,
 ) -> Filtered:
-    """Filter at `rate` = -drift, with the levels distributed as N(centre, root root'); `root` may be singular."""
+    """Filter at `rate` = -drift, with the levels distributed as N(centre, root root'); `root` may be singular.
+
+    Without `by_prior`, the derivatives by that distribution are left empty.
+    """
     size = max(1, BATCH // len(series.y))
     if size >= len(rate):
-        return _filter(series, rate, diffusion, np.square(error), centre, root)
+        return _filter(series, rate, diffusion, np.square(error), centre, root, by_prior)
     error, centre = np.broadcast_to(error, (len(rate), 1)), np.broadcast_to(centre, (2, *rate.shape))
     batches = [slice(start, start + size) for start in range(0, len(rate), size)]
-    parts = [_filter(series, rate[at], diffusion[at], error[at] ** 2, centre[:, at], root) for at in batches]
+    parts = [_filter(series, rate[at], diffusion[at], error[at] ** 2, centre[:, at], root, by_prior) for at in batches]
     return Filtered(*(np.concatenate(field, axis=-2) for field in zip(*parts)))
 
 
@@ -100,10 +109,12 @@ class _Factor:
         self.pivots, self.lower = pivots[:-1] * np.nan if failed else pivots[:-1], lower[:-1]
 
 
-def _filter(series: Series, rate: Array, diffusion: Array, variance: Array, centre: Array, root: Array) -> Filtered:
+def _filter(
+    series: Series, rate: Array, diffusion: Array, variance: Array, centre: Array, root: Array, by_prior: bool
+) -> Filtered:
     factor = _Factor(series, rate, diffusion, variance)
     phi, (of_data, of_start, of_mean) = factor.phi, factor.solved
-    g0, a00, a01 = factor.solved[:, :, series.starts]
+    g0, a00, a01 = factor.solved.take(series.starts, axis=2)
     g1, a11 = series.total(factor.pull * of_data), series.total(factor.pull * of_mean)
 
     # The prior N(m, S) of b meets the information A and score g. Adjugates let either matrix be singular, and
@@ -131,7 +142,7 @@ def _filter(series: Series, rate: Array, diffusion: Array, variance: Array, cent
     u_mean = series.spread(shared) * of_start + mean_sd * of_mean
     u_start = series.spread(np.sqrt(np.maximum(v00 - shared**2, 0))) * of_start
     residual = factor.difference - level * factor.pull
-    value = series.total(np.log(factor.pivots).reshape(phi.shape) + residual * u) - b0 * u[:, series.starts]
+    value = series.total(np.log(factor.pivots).reshape(phi.shape) + residual * u) - b0 * u.take(series.starts, axis=1)
     value += np.log(det) + (b0 - m0) * w0 + (b1 - m1) * w1 + series.lengths * np.log(2 * np.pi)
 
     # The two middle bands of T^-1 - E(u u') are twice the derivative by T.
@@ -148,14 +159,17 @@ def _filter(series: Series, rate: Array, diffusion: Array, variance: Array, cent
     by_rate = series.total(factor.exponent * phi * (by_phi - series.spread(diffusion**2 / (2 * rate)) * diagonal * phi))
     by_error = variance * series.total(diagonal + phi * (through_phi - band))
 
-    k00 = (a00 + det_a * s11) / det - w0 * w0
-    k01 = (a01 - det_a * s01) / det - w0 * w1
-    k11 = (a11 + det_a * s00) / det - w1 * w1
+    by_centre = by_covariance = np.empty((0, *rate.shape))
+    if by_prior:
+        k00 = (a00 + det_a * s11) / det - w0 * w0
+        k01 = (a01 - det_a * s01) / det - w0 * w1
+        k11 = (a11 + det_a * s00) / det - w1 * w1
+        by_centre, by_covariance = np.array([-w0, -w0 - w1]), np.array([k00, k00 + k01, k00 + 2 * k01 + k11]) / 2
     return Filtered(
         value / 2,
         np.array([by_rate - by_diffusion / 2, by_diffusion, by_error]),
-        np.array([-w0, -w0 - w1]),
-        np.array([k00, k00 + k01, k00 + 2 * k01 + k11]) / 2,
+        by_centre,
+        by_covariance,
         np.array([b0 - b1, b1 + series.first]),
         np.array([v00 - 2 * v01 + v11, v01 - v11, v11]),
     )

@@ -1,23 +1,18 @@
-"""Every subject's posterior mode under one prior, by Newton steps taken together, and the error SD that they share."""
+"""Every subject's posterior mode under one prior and one error SD, by Newton steps taken together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from most_bridge.arrays import Array, Mask
-from most_bridge.inference.optimise import MAX_STEP, Box, Optimum, minimise
-from most_bridge.likelihood.dynamics.kalman import run_filter
-from most_bridge.likelihood.dynamics.series import SIGNS, SMALLEST_ERROR, Series, inverse_softplus, log_slope, softplus
+from most_bridge.arrays import Array, Indices, Mask
+from most_bridge.inference.optimise import MAX_STEP
+from most_bridge.likelihood.dynamics.kalman import Filtered, run_filter
+from most_bridge.likelihood.dynamics.series import SIGNS, Series, inverse_softplus, log_slope
 
-# The weak prior of the raw error SD, in every pass.
-ERROR_CENTRE, ERROR_SD = -0.5, 2.0
-# A posterior can have two peaks: a slow, quiet process under much error, and a fast, loud one. The first is sought
-# at these multiples of a subject's (-drift, diffusion), and the second from these values.
-SLOWER, FAST = np.log([1 / 12, 0.8]), np.log([2.0, 1.5])
-# A climb has joined a known mode when its next step, a short one, ends this close to it on the log scale.
-JOINED = 0.15
-ROUGH, EXACT = 1e-3, 1e-11
+# A posterior can have two peaks: a slow, quiet process under much error, and a fast, loud one. Others are sought at
+# these distances, on either side, from a subject's log of -drift.
+DISTANCES = np.array([0.6, 1.2, 1.9, 2.7, 3.7, 5.0])
 STEP = 1e-6
 _SHIFTS = np.vstack([np.zeros(3), STEP * np.eye(3)])
 
@@ -36,18 +31,7 @@ class Prior:
 
 
 @dataclass(frozen=True)
-class Pass:
-    """Each subject's raw estimates and their posterior covariance, given the prior and the error SD."""
-
-    prior: Prior
-    raw: Array
-    covariance: Array
-    error: float
-    optimum: Optimum
-
-
-@dataclass(frozen=True)
-class _Points:
+class Points:
     """Minus each subject's log posterior at `logs`, the logs of -drift and diffusion; log error is the third variable.
 
     Steps on the log scale reach a subject that is a million times as volatile as the rest in a few iterations.
@@ -62,7 +46,7 @@ class _Points:
     level_covariance: Array
     converged: Mask
 
-    def adopt(self, subjects: Array, other: "_Points", chosen: Array) -> None:
+    def adopt(self, subjects: Array, other: "Points", chosen: Array) -> None:
         for name, values in vars(self).items():
             values[subjects] = getattr(other, name)[chosen]
 
@@ -77,24 +61,32 @@ class _Points:
         return np.array([[first * cos**2 + second * sin**2, between], [between, first * sin**2 + second * cos**2]]).T
 
 
-def _penalty(value: Array, centre: Array | float, sd: Array | float) -> tuple[Array, Array]:
+def prior_penalty(value: Array, centre: Array | float, sd: Array | float) -> tuple[Array, Array]:
     """Minus the log prior of softplus^-1(value), and its derivative by log value."""
     distance = (inverse_softplus(value) - centre) / sd
     return distance**2 / 2, distance / (sd * log_slope(value))
 
 
-def _evaluate(series: Series, prior: Prior, logs: Array, log_error: float) -> _Points:
+def _filter(series: Series, prior: Prior, logs: Array, error: Array | float) -> tuple[Array, Array, Filtered]:
+    """Minus the log posterior at `logs`, which is (lanes, subjects, 2), and its gradient."""
+    values = np.exp(logs)
+    found = run_filter(
+        series, values[..., 0], values[..., 1], error, prior.centre[2:, None, None], prior.root, by_prior=False
+    )
+    penalty, pull = prior_penalty(values, SIGNS * prior.centre[:2], prior.sd[:2])
+    gradient = found.by_logs.transpose(1, 2, 0)
+    gradient[..., :2] += pull
+    return found.value + penalty.sum(axis=2), gradient, found
+
+
+def evaluate(series: Series, prior: Prior, logs: Array, log_error: float) -> Points:
     """The gradient is exact; three more lanes of the same filter give its differences."""
-    values = np.exp(logs + _SHIFTS[:, None, :2])
-    error, centre = np.exp(log_error + _SHIFTS[:, 2:]), prior.centre[2:, None, None]
-    found = run_filter(series, values[..., 0], values[..., 1], error, centre, prior.root)
-    penalty, pull = _penalty(values, SIGNS * prior.centre[:2], prior.sd[:2])
-    gradient = found.by_logs.T.copy()
-    gradient[..., :2] += pull.transpose(1, 0, 2)
+    value, gradient, found = _filter(series, prior, logs + _SHIFTS[:, None, :2], np.exp(log_error + _SHIFTS[:, 2:]))
+    gradient = gradient.swapaxes(0, 1)
     hessian = (gradient[:, 1:] - gradient[:, :1]) / STEP
-    return _Points(
+    return Points(
         logs.copy(),
-        found.value[0] + penalty[0].sum(axis=1),
+        value[0],
         gradient[:, 0],
         (hessian + hessian.mT) / 2,
         found.levels[:, 0].T,
@@ -104,11 +96,9 @@ def _evaluate(series: Series, prior: Prior, logs: Array, log_error: float) -> _P
     )
 
 
-def _climb(
-    series: Series, prior: Prior, logs: Array, log_error: float, tolerance: float, known: Array | None = None
-) -> _Points:
-    """Each subject has its own step length, and leaves the batch when it has converged or nears a `known` mode."""
-    points = _evaluate(series, prior, logs, log_error)
+def climb(series: Series, prior: Prior, logs: Array, log_error: float, tolerance: float) -> Points:
+    """Each subject has its own step length, and leaves the batch when it has converged."""
+    points = evaluate(series, prior, logs, log_error)
     length = np.ones(len(logs))
     for _ in range(200):
         step = -np.einsum("ijk,ik->ij", points.inverse_curvature(), points.gradient[:, :2])
@@ -116,93 +106,39 @@ def _climb(
         noise = 1e-13 * (np.abs(points.value) + series.lengths)
         stuck = length < 1e-8
         points.converged[:] = decrement < np.where(stuck, 1e-6, tolerance) + noise
-        if known is not None:
-            stuck |= np.maximum(np.abs(points.logs + step - known), np.abs(step) / 4).max(axis=1) < JOINED
         active = np.flatnonzero(~points.converged & ~stuck & np.isfinite(decrement))
         if not len(active):
             break
         share = length[active] * np.minimum(1, MAX_STEP / np.abs(step[active]).max(axis=1))
         moving = series if len(active) == len(series) else series.take(active)
-        trial = _evaluate(moving, prior, points.logs[active] + share[:, None] * step[active], log_error)
+        trial = evaluate(moving, prior, points.logs[active] + share[:, None] * step[active], log_error)
         better = trial.value <= (points.value + noise)[active] - 1e-4 * share * decrement[active]
         points.adopt(active[better], trial, better)
         length[active] = np.where(better, np.minimum(1, 4 * length[active]), length[active] / 4)
     return points
 
 
-class _SharedError:
-    """The pooled subjects' log posterior as a function of log error, with each subject at its own mode."""
+def other_starts(series: Series, prior: Prior, modes: Points, log_error: float, leeway: Array) -> tuple[Indices, Array]:
+    """Points of the profile in drift that may lead to a higher peak than `modes`: whose each is, and where.
 
-    def __init__(self, series: Series, prior: Prior, pooled: Mask, logs: Array, log_error: float) -> None:
-        self.series, self.prior, self.pooled = series, prior, pooled
-        self.logs, self.log_error = logs, log_error
-        self.response = np.zeros_like(logs)  # how each mode moves with log error
-        self.rest = np.zeros_like(logs)  # the step that remains to it
-        self.curvature, self.tolerance = 1.0, np.inf
-
-    def __call__(self, x: Array) -> tuple[float, Array]:
-        moved = x[0] - self.log_error
-        # While the error still moves, the modes need only be near: the terms below allow for the rest of the way.
-        self.tolerance = ROUGH if self.tolerance > ROUGH else min(max(moved**2 / 10, EXACT), ROUGH)
-        start = self.logs + np.clip(self.response * moved + self.rest, -1, 1)
-        self.points = points = _climb(self.series, self.prior, start, x[0], self.tolerance)
-        self.logs, self.log_error = points.logs, x[0]
-        coupling, gradient = points.hessian[:, 2, :2], points.gradient[:, :2]
-        self.response, self.rest = -np.einsum("ijk,lik->lij", points.inverse_curvature(), [coupling, gradient])
-        decrements = -(self.rest * gradient).sum(axis=1)
-        if decrements.max() < EXACT:
-            self.tolerance = EXACT
-        values = points.value - decrements / 2
-        slopes = points.gradient[:, 2] + (self.response * gradient).sum(axis=1)
-        curvatures = points.hessian[:, 2, 2] + (self.response * coupling).sum(axis=1)
-        penalty, pull = _penalty(np.exp(x[0] + np.array([0, STEP])), ERROR_CENTRE, ERROR_SD)
-        self.curvature = curvatures[self.pooled].sum() + (pull[1] - pull[0]) / STEP
-        return values[self.pooled].sum() + penalty[0], np.array([slopes[self.pooled].sum() + pull[0]])
-
-    def newton(self, x: Array, gradient: Array, free: Mask) -> Array:
-        return np.clip(-gradient / max(abs(self.curvature), 1e-6), -0.7, 0.7)
-
-    def find_higher_peaks(self) -> bool:
-        """Move any subject for which another start ends clearly higher."""
-        count = len(self.series)
-        everyone = np.arange(count)
-        repeated = self.series.take(np.tile(everyone, 2))
-        starts = np.vstack([self.logs + SLOWER, np.tile(FAST, (count, 1))])
-        others = _climb(repeated, self.prior, starts, self.log_error, 1e-4, np.tile(self.logs, (2, 1)))
-        best = np.nan_to_num(others.value, nan=np.inf).reshape(-1, count).argmin(axis=0) * count + everyone
-        higher = others.value[best] < self.points.value - 1e-6 - 1e-11 * np.abs(self.points.value)
-        self.logs = np.where(higher[:, None], others.logs[best], self.logs)
-        self.rest[higher] = 0
-        return bool(higher.any())
-
-
-def fit_pass(series: Series, prior: Prior, pooled: Mask, last: Pass | None = None) -> Pass:
-    """Fit every subject under `prior`. Only the `pooled` subjects inform the error SD."""
-    raw = np.tile(prior.centre, (len(series), 1)) if last is None else last.raw
-    x = np.log([float(softplus(ERROR_CENTRE)) if last is None else last.error])
-    box = Box(np.log([SMALLEST_ERROR]), np.array([np.inf]))
-    shared = _SharedError(series, prior, pooled, np.log(softplus(SIGNS * raw[:, :2])), x[0])
-    with np.errstate(all="ignore"):
-        for _ in range(50):
-            # A second search starts where the first ended, so with exact modes, and seldom has a step left to take.
-            for _ in range(2):
-                optimum = minimise(shared, x, box, newton=shared.newton, max_iterations=100)
-                x = optimum.x
-                if shared.tolerance == EXACT:
-                    break
-            while shared.log_error != x[0] or shared.tolerance > EXACT:
-                shared(x)
-            if not shared.find_higher_peaks():
-                break
-        else:
-            optimum = replace(optimum, converged=False, message="subjects kept moving between peaks")
-        points = shared.points
-        if not points.converged.all():
-            message = f"no mode was found for {np.sum(~points.converged)} of the subjects"
-            optimum = replace(optimum, converged=False, message=message)
-        values = np.exp(points.logs)
-        slopes = np.concatenate([np.eye(2) * (SIGNS / log_slope(values))[:, None, :], points.level_slopes], axis=1)
-        covariance = slopes @ points.inverse_curvature() @ slopes.mT
-        covariance[:, 2:, 2:] += points.level_covariance[:, [[0, 1], [1, 2]]]
-        raw = np.hstack([SIGNS * inverse_softplus(values), points.levels])
-    return Pass(prior, raw, covariance, float(np.exp(x[0])), optimum)
+    A subject's `leeway`, times the square of a change in its slope in log error, is what moving the error would gain.
+    """
+    logs = np.tile(modes.logs, (2 * len(DISTANCES), 1, 1))
+    logs[..., 0] += np.concatenate([-DISTANCES, DISTANCES])[:, None]
+    # Diffusion starts where the process gains as much variance in a typical gap, and takes two steps from there.
+    logs[..., 1] += np.log(log_slope(2 * np.exp(modes.logs[:, 0])) / log_slope(2 * np.exp(logs[..., 0]))) / 2
+    first, curvature = _filter(series, prior, logs, np.exp(log_error))[1][..., 1], np.maximum(modes.hessian[:, 1, 1], 1)
+    logs[..., 1] += (step := np.clip(-first / curvature, -1, 1))
+    value, gradient, _ = _filter(series, prior, logs, np.exp(log_error))
+    step = np.clip(-gradient[..., 1] / np.fmax((gradient[..., 1] - first) / step, curvature / 4), -1, 1)
+    gain = -step * gradient[..., 1] / 2
+    doubt = 2 * gain + leeway * (gradient[..., 2] - modes.gradient[:, 2]) ** 2
+    heights, doubt, slopes = np.reshape(
+        [value - gain - modes.value, doubt, gradient[..., 0]], (3, 2, len(DISTANCES), -1)
+    )
+    slopes[0] *= -1
+    falls = (slopes < 0) | (np.diff(heights, axis=1, prepend=0) < 0)
+    is_near = heights < doubt + np.abs(slopes) * np.diff(DISTANCES, append=2 * DISTANCES[-1])[:, None]
+    places, subjects = np.nonzero((falls & is_near).reshape(value.shape))
+    logs[..., 1] += step
+    return subjects, logs[places, subjects]

@@ -12,8 +12,8 @@ from most_bridge.formula import Frame, quote_name
 from most_bridge.likelihood.dynamics.empirical_bayes import informative
 from most_bridge.likelihood.dynamics.joint import lower_root
 from most_bridge.likelihood.dynamics.kalman import draw, smooth
-from most_bridge.likelihood.dynamics.modes import Pass
 from most_bridge.likelihood.dynamics.series import PARAMETERS, SMALLEST_ERROR
+from most_bridge.likelihood.dynamics.shared_error import Pass
 from most_bridge.models.dynamics.panel import STANDARD, Panel
 from most_bridge.models.fit import Fit, Parameters, check_level, dropped_note
 from most_bridge.seeds import generator_from
