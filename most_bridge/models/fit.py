@@ -15,6 +15,7 @@ from most_bridge.errors import ConvergenceError, SpecError, require_choice, requ
 from most_bridge.formula import Formula, Frame, Name
 from most_bridge.inference.optimise import Optimum
 from most_bridge.inference.surface import Uncertainty
+from most_bridge.models.cached import cached_series
 from most_bridge.models.spec import Spec
 from most_bridge.structures.parameters import IDENTITY, Link
 
@@ -99,7 +100,7 @@ class Fit:
         """The degrees of freedom of each coefficient's t test; infinite where the test is normal."""
         return pd.Series(np.inf, index=self.params.index)
 
-    @cached_property
+    @cached_series
     def bse(self) -> pd.Series:
         """The standard errors of the coefficients."""
         return pd.Series(np.sqrt(np.diag(self.cov_params())), index=self.params.index)

@@ -299,3 +299,17 @@ def test_the_terms_of_a_linear_transition_model_are_tested(remedy):
     np.testing.assert_allclose(table["p_value"][:2], fit.pvalues[1:3])
     expected = fit.params[names] @ np.linalg.solve(fit.cov_params().loc[names, names], fit.params[names])
     assert table.loc["factor(time)", ["df", "statistic"]].tolist() == pytest.approx([len(names), expected])
+
+
+@pytest.mark.parametrize(
+    "name", ["params", "bse", "df", "estimates", "cov_params", "intervals", "fitted", "residuals", "ranef", "VarCorr"]
+)
+def test_editing_a_result_leaves_the_fit_alone(name):
+    def result():
+        return found() if callable(found := getattr(fit, name)) else found
+
+    fit = growth().update()
+    before, table = result().copy(), fit.tidy()
+    edited = result()
+    edited.iloc[:] = 7.0
+    assert result().equals(before) and fit.tidy().equals(table)

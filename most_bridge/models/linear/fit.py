@@ -13,6 +13,7 @@ from most_bridge.formula.factor import list_levels
 from most_bridge.inference.optimise import Box
 from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.gaussian.engine import Evaluation
+from most_bridge.models.cached import cached_series
 from most_bridge.models.fit import Key, Parameters
 from most_bridge.models.gaussian_shared import hessian_with_sigma
 from most_bridge.models.linear.checks import ResidualChecks
@@ -57,7 +58,7 @@ class LinearFit(LinearProfiles, CoefficientTests, Covariances, ResidualChecks):
         self.x = np.append(self.optimum.x, [np.log(self.evaluation.variance) / 2] * (spec.sigma is None))
         self.sigma, self.effect_unit = map(float, self.objective.units(self.x))
 
-    @cached_property
+    @cached_series
     def params(self) -> pd.Series:
         return pd.Series(self.problem.regression.coefficients(self.evaluation.coefficients), index=self._names)
 

@@ -23,6 +23,7 @@ from most_bridge.inference.hypotheses import (
     wald_f,
 )
 from most_bridge.inference.surface import Surface
+from most_bridge.models.cached import cached_series
 from most_bridge.models.fit import check_level
 from most_bridge.models.linear.rows import RowResults
 
@@ -87,12 +88,12 @@ class CoefficientTests(RowResults):
             return np.sqrt(self._chosen.covariance.diagonal())
         return np.sqrt(np.einsum("ij,ij->i", self._loadings, self._loadings) * self._model_variance)
 
-    @cached_property
+    @cached_series
     def bse(self) -> pd.Series:
         inflation = self._inflation if self.problem.random and not self._chosen else 1.0
         return pd.Series(self._interval_se * np.sqrt(inflation), index=self._names, copy=False)
 
-    @cached_property
+    @cached_series
     def df(self) -> pd.Series:
         """By nlme's rule, N - p for gls, and for lme those of the level at which each column varies."""
         df = self._chosen.df(np.eye(len(self._names))) if self._chosen else self._counted_df(self._strata)
