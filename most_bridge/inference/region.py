@@ -147,16 +147,21 @@ class _Drag:
     def __init__(self, region: Region, distance: Distance, end: float, quantile: float) -> None:
         self.region, self.distance, self.quantile = region, distance, quantile
         self.room, self.ceiling = (end - distance.origin) / distance.unit, region.peak.value + quantile**2 / 2
+        self.bias = 0.0  # of rough solves
+        self.ends: list[Array] = []  # of earlier challenges
 
     def limit(self) -> float | None:
         """Its distance, or None at the end of the range."""
         if self.room <= 1e-7:
             return None
         limit = self.follow(_Stop(0.0, 0.0, 0.0, self.region.start), self.quantile, self.quantile)
-        ends: list[Array] = []
-        for landmark in self.region.landmarks:
-            if limit is not None and landmark.value < self.ceiling + OUTSKIRTS:
-                limit = self.challenge(limit, landmark, ends)
+        landmarks = [each for each in self.region.landmarks if each.value < self.ceiling + OUTSKIRTS]
+        if limit is not None and landmarks:
+            # Rough quadrature overstates the objective where the scales are large, so it is measured here.
+            spring, bar = self.holding(limit, 4 * STIFFNESS)
+            self.bias = max(self.region.solve(limit.x, self.region.box, spring, True).value - bar, 0.0)
+        for landmark in landmarks:
+            limit = limit and self.challenge(limit, landmark)
         return None if limit is None else limit.distance
 
     def stop(self, spring: Spring, found: Optimum) -> _Stop:
@@ -164,15 +169,19 @@ class _Drag:
         root = np.sqrt(2 * max(fall, 0.0)) if np.isfinite(fall) else np.inf
         return _Stop(self.distance(found.x), root, -spring.stiffness * spring.stretch(found.x), found.x)
 
-    def rest(self, spring: Spring, start: Array) -> _Stop:
+    def rest(self, spring: Spring, start: Array, is_doubted: bool) -> _Stop:
         solve, box = self.region.solve, self.region.box
-        if not self.region.has_rough:
-            return self.stop(spring, solve(start, box, spring, False))
-        rough = solve(start, box, spring, True)
-        # Far outside the region, a rough value says so just as well.
-        if rough.converged and (stop := self.stop(spring, rough)).root ** 2 > self.quantile**2 + 2:
-            return stop
-        return self.stop(spring, solve(rough.x, box, spring, False))
+        if self.region.has_rough:
+            rough = solve(start, box, spring, True)
+            # Far outside the region, a rough value says so just as well, until the search comes back to it.
+            if (
+                rough.converged
+                and not is_doubted
+                and (stop := self.stop(spring, rough)).root ** 2 > self.quantile**2 + 2
+            ):
+                return stop
+            start = rough.x
+        return self.stop(spring, solve(start, box, spring, False))
 
     def follow(self, inside: _Stop, aim: float, slope: float) -> _Stop | None:
         """Drag along the ridge of a point `inside` the region, first to `aim`, where the profile may have `slope`."""
@@ -185,7 +194,7 @@ class _Drag:
                 aim, slope = room, 1.5 * max(inside.slope, 0) * (room - inside.distance < 0.1 * room)
             stiffness = boost * STIFFNESS / min(aim / 2, max(1.0, aim / 4)) ** 2
             start = last.x if last.root < quantile + 0.1 else inside.x
-            stop = self.rest(Spring(self.distance, aim + slope / stiffness, stiffness), start)
+            stop = self.rest(Spring(self.distance, aim + slope / stiffness, stiffness), start, reached_from < np.inf)
             is_rising = stop.slope > 0 and 0.05 < stop.root < np.inf
             step = (quantile - stop.root) * stop.root / stop.slope if is_rising else np.inf
             is_near = abs(step) < NEAR * min(stop.distance, room - stop.distance)
@@ -222,19 +231,19 @@ class _Drag:
         has_run_out = np.abs(stop.x).max() > 1e4 * (1 + np.abs(self.region.peak.x).max()) or aim > 1e12
         return bool(has_run_out or gap < (1e-4 if aim == self.room else 1e-6) * min(self.room, 10.0))
 
-    def challenge(self, limit: _Stop, landmark: Landmark, ends: list[Array]) -> _Stop | None:
-        """The limit, moved out if a descent from `landmark` shows the way. `ends` are where earlier descents ended."""
+    def challenge(self, limit: _Stop, landmark: Landmark) -> _Stop | None:
+        """The limit, moved out if a descent from `landmark` shows the way."""
         solve, box, (x, _, held) = self.region.solve, self.region.box, landmark
         still = box if held is None else box.holding(held, x[held])
         # A stiff spring alone would fling the point far from any ridge.
         for stiffness, within in (STIFFNESS / 4, still), (4 * STIFFNESS, box):
             spring, bar = self.holding(limit, stiffness)
             x, value = (rough := solve(x, within, spring, True)).x, rough.value
-            is_known = any((np.abs(x - end) < 0.05 * (1 + np.abs(end))).all() for end in (limit.x, *ends))
-            if not value < bar + (-0.02 if is_known else ROUGHNESS):
+            is_known = any((np.abs(x - end) < 0.05 * (1 + np.abs(end))).all() for end in (limit.x, *self.ends))
+            if not value < bar + (-0.02 if is_known else ROUGHNESS + self.bias):
                 return limit
         found = solve(x, box, spring, False)
-        ends += [x, found.x]
+        self.ends += [x, found.x]
         stop = self.stop(spring, found)
         if not (found.value < bar - NEAR and stop.root < self.quantile):
             return limit
