@@ -12,7 +12,9 @@ from most_bridge.arrays import Array, Indices
 from most_bridge.likelihood.ordinal.marginal import MarginalEvaluation, MarginalLikelihood
 
 # With more fixed parameters, profiling them out of every trial costs as much as the likelihood itself.
-MOST_FIXED = 60
+MOST_FIXED = 250
+# Fixed parameters times subjects. A survey keeps about 200 bytes for each.
+MOST_SUMS = 1_000_000
 # Trials times parameters times subjects whose temporaries fit in the processor's cache.
 CELLS = 60_000
 
@@ -28,7 +30,9 @@ class Trials(NamedTuple):
 
 def can_stand_in(likelihood: MarginalLikelihood) -> bool:
     """Cauchit's parabolas may open the wrong way."""
-    return likelihood.rows.few and likelihood.rows.size <= MOST_FIXED and likelihood.link.name != "cauchit"
+    rows = likelihood.rows
+    is_small = rows.few and rows.size <= min(MOST_FIXED, MOST_SUMS / len(likelihood.panel))
+    return is_small and likelihood.link.name != "cauchit"
 
 
 class StandIn:
