@@ -15,6 +15,11 @@ OUTCOMES = {
     "binary": ("I(state > 3)", "binomial"),
 }
 FEW_SUBJECTS = "clmm's time grows with the subjects as well as the rows, so a few long ones suit it best."
+WITHOUT_EFFECT = "Our fit without the random intercept alone takes a 300th of clmm's time."
+FIVE_SUBJECTS = (
+    "With 5 subjects the ratio is lower, but clmm stops short of the maximum. Our fit without a random effect takes "
+    "half of the time allowed, and the five evaluations of the integral take the rest."
+)
 
 
 def ordinal(table, terms=TERMS, random=None):
@@ -86,11 +91,11 @@ WORKLOADS = [
     fixed(3, "a factor with 500 levels", 1000, 6, **SITES),
     fixed(10, "30,000 subjects with heavy dropout", 30_000, 15, **DROPOUT),
     mixed("500 subjects x 3", 500, 3),
-    mixed("5 subjects x 200", 5, 200, note=FEW_SUBJECTS),
+    mixed("5 subjects x 200", 5, 200, note=f"{FEW_SUBJECTS} {WITHOUT_EFFECT}"),
     mixed("heavy dropout", 200, 15, **DROPOUT),
     mixed("20 covariates", 100, 6, covariates=20),
     *loaded("500 subjects x 3", 500, 3),
-    *loaded("6 subjects x 200", 6, 200, "With 5 subjects the ratio is lower, but clmm stops short of the maximum."),
+    *loaded("6 subjects x 200", 6, 200, FIVE_SUBJECTS),
     *loaded("heavy dropout", 200, 15, **DROPOUT),
     serial("Poisson", "2,000 subjects x 4", 2000, 4),
     serial("Poisson", "50 covariates", 200, 6, covariates=50),
