@@ -93,7 +93,7 @@ def inverse_cholesky(matrices: Array) -> Array:
     if size == 1:
         inverse = matrices**-0.5
     elif count >= 40 + 4 * size and size <= LONGEST_BORDERED:
-        inverse = _by_bordering(matrices)
+        inverse = inverse_by_bordering(matrices)
     elif size < 8 and count > 3:
         inverse = np.linalg.inv(np.linalg.cholesky(matrices.transpose(2, 0, 1))).transpose(1, 2, 0)
     elif count == 1:
@@ -143,7 +143,8 @@ def log_determinants(inverse_factors: Array) -> Array:
     return -2 * np.log(inverse_factors.diagonal()).sum(axis=1)
 
 
-def _by_bordering(matrices: Array) -> Array:
+def inverse_by_bordering(matrices: Array) -> Array:
+    """`inverse_cholesky` row by row. A matrix that is not positive definite gets NaN, and spoils no other."""
     inverse = np.zeros(matrices.shape)
     inverse[0, 0] = matrices[0, 0] ** -0.5
     for row in range(1, len(matrices)):

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.likelihood.gaussian.batched import _by_bordering, inverse_root
+from most_bridge.likelihood.gaussian.batched import inverse_by_bordering, inverse_root
 from most_bridge.likelihood.gaussian.layout import Layout
 from most_bridge.likelihood.gaussian.solvers.guard import SMALLEST_EIGENVALUE
 from most_bridge.structures.floor import corFloorExp
@@ -260,9 +260,9 @@ def _inverse_roots(matrices: Array, reached: Array) -> Array:
         matrices *= reached & reached.mT
         np.einsum("bii->bi", matrices)[:] = 1.0
     if matrices.strides[0] == matrices.itemsize:
-        roots = _by_bordering(matrices.transpose(1, 2, 0)).transpose(2, 0, 1)
+        roots = inverse_by_bordering(matrices.transpose(1, 2, 0)).transpose(2, 0, 1)
     elif length <= 20 and count > 3 * length:
-        roots = _by_bordering(np.ascontiguousarray(matrices.transpose(1, 2, 0))).transpose(2, 0, 1).copy()
+        roots = inverse_by_bordering(np.ascontiguousarray(matrices.transpose(1, 2, 0))).transpose(2, 0, 1).copy()
     else:
         roots = np.empty(matrices.shape)
         for root, matrix in zip(roots, matrices):
