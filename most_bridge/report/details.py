@@ -119,7 +119,7 @@ def _quantiles(fit: Any) -> Any:
     places = points.get_xydata()
     low, step = places.min(axis=0), np.ptp(places, axis=0) / PIXELS
     cells = np.unique(np.rint((places - low) / np.where(step > 0, step, 1)), axis=0)
-    points.set(data=(low + cells * step).T, rasterized=False, alpha=0.7)
+    points.set(data=(low + cells * step).T, rasterized=False, alpha=0.7, markersize=3.5)
     return figure
 
 
