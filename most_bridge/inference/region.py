@@ -156,10 +156,14 @@ class _Drag:
             return None
         limit = self.follow(_Stop(0.0, 0.0, 0.0, self.region.start), self.quantile, self.quantile)
         landmarks = [each for each in self.region.landmarks if each.value < self.ceiling + OUTSKIRTS]
+        box = self.region.box
+        if limit is not None and (inward := 1.0 * (limit.x <= box.lower) - (limit.x >= box.upper)).any():
+            # A bound may be level and yet no peak, as rho = 0 is with uneven visits.
+            landmarks.append(Landmark(limit.x + 0.03 * inward, self.ceiling))
         if limit is not None and landmarks:
             # Rough quadrature overstates the objective where the scales are large, so it is measured here.
             spring, bar = self.holding(limit, 4 * STIFFNESS)
-            self.bias = max(self.region.solve(limit.x, self.region.box, spring, True).value - bar, 0.0)
+            self.bias = max(self.region.solve(limit.x, box, spring, True).value - bar, 0.0)
         for landmark in landmarks:
             limit = limit and self.challenge(limit, landmark)
         return None if limit is None else limit.distance
