@@ -190,14 +190,14 @@ class _Drag:
     def follow(self, inside: _Stop, aim: float, slope: float) -> _Stop | None:
         """Drag along the ridge of a point `inside` the region, first to `aim`, where the profile may have `slope`."""
         quantile, room, last = self.quantile, self.room, inside
-        outside = reached_from = miss = np.inf
+        outside = reached_from = miss = step = np.inf
         boost, growth = 1.0, 2.0
         for _ in range(MOST_STOPS):
             if aim >= room:
                 # An SD has a crease at 0, so the spring pulls past the end only as far as the profile resists.
                 aim, slope = room, 1.5 * max(inside.slope, 0) * (room - inside.distance < 0.1 * room)
             stiffness = boost * STIFFNESS / min(aim / 2, max(1.0, aim / 4)) ** 2
-            start = last.x if last.root < quantile + 0.1 else inside.x
+            start = last.x if abs(step) < 0.05 * last.distance and last.root < quantile + 0.1 else inside.x
             stop = self.rest(Spring(self.distance, aim + slope / stiffness, stiffness), start, reached_from < np.inf)
             is_rising = stop.slope > 0 and 0.05 < stop.root < np.inf
             step = (quantile - stop.root) * stop.root / stop.slope if is_rising else np.inf
@@ -256,7 +256,8 @@ class _Drag:
 
     def holding(self, limit: _Stop, stiffness: float) -> tuple[Spring, float]:
         """A spring that leaves the limit's point at rest, and the total there. Any further limit has a lower total."""
-        stiffness /= max(limit.distance, 1e-3) ** 2
+        # Against a profile that is steeper than a parabola, the spring is as much stiffer.
+        stiffness *= max(limit.slope * limit.distance / 4, 1.0) / max(limit.distance, 1e-3) ** 2
         stretch = min(max(limit.slope, 0.0) / stiffness, self.room - limit.distance)
         spring = Spring(self.distance, limit.distance + stretch, stiffness, pushes=True)
         return spring, self.ceiling + stiffness * stretch**2 / 2
