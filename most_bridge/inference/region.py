@@ -239,6 +239,7 @@ class _Drag:
         """The limit, moved out if a descent from `landmark` shows the way."""
         solve, box, (x, _, held) = self.region.solve, self.region.box, landmark
         still = box if held is None else box.holding(held, x[held])
+        x = self.brought_to(limit.distance, x, still)
         # A stiff spring alone would fling the point far from any ridge.
         for stiffness, within in (STIFFNESS / 4, still), (4 * STIFFNESS, box):
             spring, bar = self.holding(limit, stiffness)
@@ -253,6 +254,14 @@ class _Drag:
             return limit
         further = None if self.is_at_end(stop, 0.0) else self.follow(stop, 1.1 * stop.distance, stop.slope)
         return further if further is None or further.distance > limit.distance else limit
+
+    def brought_to(self, distance: float, x: Array, box: Box) -> Array:
+        """`x` moved to that distance, if a short step does it. A taut spring would bend the first steps astray."""
+        moved, short = self.distance.moved, distance - self.distance(x)
+        slope = self.distance.slope(x) * (box.lower < box.upper)[moved]
+        step = np.zeros(len(x))
+        step[moved] = slope * short / (slope @ slope)
+        return box.clip(x + step) if self.distance.row is None and short > 0 and step @ step < 0.25 else x
 
     def holding(self, limit: _Stop, stiffness: float) -> tuple[Spring, float]:
         """A spring that leaves the limit's point at rest, and the total there. Any further limit has a lower total."""
