@@ -114,8 +114,11 @@ def against_r(model, shape, subjects, visits, note="", **design):
 
 
 DROPOUT, WIDE, SITES = {"dropout": 0.25}, {"covariates": 200}, {"sites": 500}
-PRODUCTS = "Each evaluation takes two products of the whole design, which are most of our time."
-SMALL = "On so few rows, reading the table and building the results take half of our time."
+PRODUCTS = (
+    "Each evaluation takes two products the size of X'X, and so does the set-up. A fit needs at least five "
+    "evaluations, counting its Hessian, and the required ratio leaves time for seven such products and nothing else."
+)
+SMALL = "Reading the table and building the results take 1.4 ms without the search. The required ratio leaves 1.2 ms."
 # The least favourable pairs of model and shape that we have found, and a few more of each shape.
 WORKLOADS = [
     against_r(car1, "3,000 subjects x 3", 3000, 3),
@@ -124,6 +127,7 @@ WORKLOADS = [
     against_r(linear_most, "3,000 subjects x 3", 3000, 3),
     against_r(car1, "5 subjects x 200", 5, 200),
     against_r(floor, "5 subjects x 100", 5, 100, "Each evaluation inverts five matrices of 100 x 100."),
+    against_r(floor_on_visits, "5 subjects x 100", 5, 100, "The required ratio leaves time for 5 evaluations of 14."),
     against_r(floor_on_visits, "5 subjects x 200", 5, 200),
     against_r(slope, "5 subjects x 100", 5, 100, SMALL),
     against_r(slope, "5 subjects x 2,000", 5, 2000),
@@ -135,7 +139,9 @@ WORKLOADS = [
     against_r(linear_most, "heavy dropout", 500, 15, **DROPOUT),
     against_r(car1, "200 covariates", 200, 6, **WIDE),
     against_r(slope, "200 covariates", 200, 6, **WIDE),
-    against_r(floor, "200 covariates, 1,200 rows", 200, 6, PRODUCTS, **WIDE),
+    against_r(
+        floor, "200 covariates, 1,200 rows", 200, 6, "The required ratio leaves time for 6 evaluations of 10.", **WIDE
+    ),
     against_r(floor, "200 covariates, 9,000 rows", 1000, 9, **WIDE),
     against_r(floor_on_visits, "200 covariates, 9,000 rows", 1000, 9, PRODUCTS, **WIDE),
     against_r(ar1, "a factor with 500 levels", 1000, 2, **SITES),

@@ -92,7 +92,9 @@ def _with_moments(objective: LinearObjective, likelihood: GaussianLikelihood, x:
     if (spread := moment_covariance(likelihood)) is None:
         return x
     only = objective.random[0]
-    return np.append(only.from_standard([spread[own, own] for own, _ in only.spans]), x[objective.random_spans[0].stop :])
+    return np.append(
+        only.from_standard([spread[own, own] for own, _ in only.spans]), x[objective.random_spans[0].stop :]
+    )
 
 
 def from_within_groups(objective: LinearObjective, peak: Optimum) -> list[Array]:
