@@ -301,15 +301,24 @@ def test_the_terms_of_a_linear_transition_model_are_tested(remedy):
     assert table.loc["factor(time)", ["df", "statistic"]].tolist() == pytest.approx([len(names), expected])
 
 
-@pytest.mark.parametrize(
-    "name", ["params", "bse", "df", "estimates", "cov_params", "intervals", "fitted", "residuals", "ranef", "VarCorr"]
-)
-def test_editing_a_result_leaves_the_fit_alone(name):
-    def result():
+FITS_TO_EDIT = {
+    "lme": lambda table: mb.lme("distance ~ age", table, random="~ age | Subject"),
+    "most": lambda table: mb.most("distance ~ yprev", table, subject="Subject", time="age", family="gaussian"),
+    "glmm": lambda table: mb.glmm("I(distance > 24) ~ age", table, random="~ 1 | Subject", family="binomial"),
+    "orm": lambda table: mb.orm("I(distance > 24) ~ age", table),
+}
+
+
+@pytest.mark.parametrize("model", FITS_TO_EDIT)
+def test_editing_a_result_leaves_the_fit_alone(model):
+    def result(name):
         return found() if callable(found := getattr(fit, name)) else found
 
-    fit = growth().update()
-    before, table = result().copy(), fit.tidy()
-    edited = result()
-    edited.iloc[:] = 7.0
-    assert result().equals(before) and fit.tidy().equals(table)
+    fit = FITS_TO_EDIT[model](orthodont())
+    names = ["params", "bse", "df", "estimates", "cov_params", "intervals"]
+    names += ["fitted", "residuals", "ranef"] * (model != "orm") + ["VarCorr"] * (model == "lme")
+    before = {name: result(name).copy() for name in names}
+    for name in names:
+        edited = result(name)
+        edited.iloc[:] = 7.0
+    assert [name for name in names if not result(name).equals(before[name])] == []

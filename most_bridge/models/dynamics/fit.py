@@ -14,6 +14,7 @@ from most_bridge.likelihood.dynamics.joint import lower_root
 from most_bridge.likelihood.dynamics.kalman import draw, smooth
 from most_bridge.likelihood.dynamics.series import PARAMETERS, SMALLEST_ERROR
 from most_bridge.likelihood.dynamics.shared_error import Pass
+from most_bridge.models.cached import cached_series
 from most_bridge.models.dynamics.panel import STANDARD, Panel
 from most_bridge.models.fit import Fit, Parameters, check_level, dropped_note
 from most_bridge.seeds import generator_from
@@ -67,7 +68,7 @@ class DynamicsFit(Fit):
         spread = [np.sqrt(np.diag(covariance)) * units.stretch, correlation_of(covariance)[PAIRS]]
         return np.concatenate([units.natural(units.raw(centre)), *spread, [error * units.outcome]])
 
-    @cached_property
+    @cached_series
     def params(self) -> pd.Series:
         """The typical (median) subject, on the natural scale."""
         return pd.Series(self._on_scale(self._centre, "natural"), index=NAMES)

@@ -20,6 +20,7 @@ from most_bridge.likelihood.latent.families import Binomial
 from most_bridge.likelihood.latent.objective import LatentObjective
 from most_bridge.likelihood.latent.search import solve
 from most_bridge.models.arrangement import group_expressions
+from most_bridge.models.cached import cached_series
 from most_bridge.models.fit import Key, Parameters
 from most_bridge.models.glmm.rows import LatentRows
 from most_bridge.models.profiles import Profiles
@@ -83,7 +84,7 @@ class LaplaceFit(Profiles, LatentRows):
     def _binary(self) -> bool:
         return isinstance(self.family, Binomial) and self.family.binary
 
-    @cached_property
+    @cached_series
     def params(self) -> pd.Series:
         return pd.Series(self.objective.coefficients(self.optimum.x), index=pd.Index(self.design.names, dtype=object))
 

@@ -69,7 +69,7 @@ class LatentRows(GlmmFit):
         tables: dict[str, pd.DataFrame] = {}
         for level, grouping, effects in zip(self.objective.random, self.arrangement.groupings, self._effects):
             index = group_index(grouping.factors, grouping.first_rows, [*tables, level.group])
-            tables[level.group] = pd.DataFrame(effects, index=index, columns=level.column_names)
+            tables[level.group] = pd.DataFrame(effects, index=index, columns=level.column_names, copy=True)
         return tables if len(tables) > 1 else tables.popitem()[1]
 
     def latent(self) -> pd.Series:

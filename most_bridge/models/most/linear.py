@@ -17,6 +17,7 @@ from most_bridge.likelihood.gaussian.loaded import LagTie, LoadedObjective
 from most_bridge.likelihood.gaussian.objective import evaluation_at
 from most_bridge.likelihood.gaussian.regression import Regression
 from most_bridge.likelihood.gaussian.search.transition import search_transition
+from most_bridge.models.cached import cached_series
 from most_bridge.models.fit import Parameters
 from most_bridge.models.gaussian_shared import hessian_with_sigma, nesting_factor
 from most_bridge.models.most.call import MostSpec, bind_loading
@@ -100,7 +101,7 @@ class LinearMostFit(LinearMostProfiles, TransitionMethods, LinearMostRows):
         """For `decay`, the profile log-likelihood, to about 0.01, at the values of `rho` that the search visited."""
         return pd.DataFrame(dict(zip(("rho", "llf"), self._scan)))
 
-    @cached_property
+    @cached_series
     def params(self) -> pd.Series:
         coefficients = self.objective.likelihood.regression.coefficients(self.evaluation.coefficients)
         return pd.Series(coefficients, index=pd.Index(self.design.names, dtype=object))
@@ -117,7 +118,7 @@ class LinearMostFit(LinearMostProfiles, TransitionMethods, LinearMostRows):
         return conditional + sensitivity @ surface.covariance[:-1, :-1] @ sensitivity.T
 
     def cov_params(self) -> pd.DataFrame:
-        return pd.DataFrame(self._covariance, index=self.params.index, columns=self.params.index)
+        return pd.DataFrame(self._covariance, index=self.params.index, columns=self.params.index, copy=True)
 
     @cached_property
     def _others(self) -> Parameters:

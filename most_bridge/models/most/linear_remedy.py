@@ -1,6 +1,6 @@
 """The linear transition model with a window, a subject's own volatility, or both."""
 
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from most_bridge.formula import Design
 from most_bridge.likelihood.remedies.gaussian import GaussianIntegral
 from most_bridge.likelihood.remedies.predictor import Lines
 from most_bridge.likelihood.remedies.wide import Turn, Wide
+from most_bridge.models.cached import cached_series
 from most_bridge.models.most.call import MostSpec
 from most_bridge.models.most.linear import LinearMostFit
 from most_bridge.models.most.linear_rows import LinearMostRows
@@ -97,7 +98,7 @@ class LinearRemedyFit(Remedied, TransitionMethods, LinearMostRows):  # type: ign
         standard = np.linalg.solve(self._transform, values[:-1] - self._regression.least_squares)
         return np.append(standard, np.log(values[-1] / self._outcome_scale))
 
-    @cached_property
+    @cached_series
     def params(self) -> pd.Series:
         return pd.Series(self._fixed_values(self.optimum.x)[:-1], index=pd.Index(self.design.names, dtype=object))
 

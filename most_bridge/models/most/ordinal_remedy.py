@@ -19,6 +19,7 @@ from most_bridge.likelihood.remedies.ordinal import OrdinalIntegral
 from most_bridge.likelihood.remedies.predictor import Lines
 from most_bridge.likelihood.remedies.scales import ScaledLink, scale_rule
 from most_bridge.likelihood.remedies.wide import Turn, Wide
+from most_bridge.models.cached import cached_series
 from most_bridge.models.gaussian_shared import known_groups
 from most_bridge.models.most.ordinal import OrdinalMostFit
 from most_bridge.models.most.remedy import MOST_CELLS, Remedied
@@ -163,7 +164,7 @@ class OrdinalRemedyFit(Remedied, OrdinalMostFit):  # type: ignore[misc]
         lift = self._scaling.directions(np.eye(len(self._working_covariance)))
         return lift @ (self._working_covariance @ (lift.T @ np.asarray(right, dtype=float)))
 
-    @cached_property
+    @cached_series
     def bse(self) -> pd.Series:
         return pd.Series(np.sqrt(np.diag(self.cov_params())), index=self._names)
 

@@ -15,6 +15,7 @@ from most_bridge.inference.surface import Surface, Uncertainty
 from most_bridge.likelihood.ordinal.covariance import ClusterScores, Covariance, Sandwich, inverse_without
 from most_bridge.likelihood.ordinal.rows import Rows
 from most_bridge.likelihood.ordinal.separation import Separation
+from most_bridge.models.cached import cached_series
 from most_bridge.models.ordinal.design import Predictors, Scaling
 from most_bridge.structures.loading import Loading
 
@@ -104,7 +105,7 @@ class Inference:
         """The parameters that separation leaves without a finite estimate."""
         return list(self._names[self._infinite]) if self._evaluation is not None and self._infinite.any() else []
 
-    @cached_property
+    @cached_series
     def bse(self) -> pd.Series:
         variances = self._covariance.diagonal(self.optimum.x[: self._rows.intercepts])[: self._rows.size]
         return pd.Series(np.where(self._infinite, np.inf, np.sqrt(np.maximum(variances, 0))), index=self._names)
