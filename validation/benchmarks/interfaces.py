@@ -170,7 +170,11 @@ WORKLOADS = [
         LARGE,
         "The rdata library's parser alone takes 90 ms, as it reads each of the 20,000 levels in Python.",
     ),
-    reading("Stata", LARGE, "A bare pandas.read_stata takes 54 ms. SAS files are read by pyreadstat, in about 150 ms."),
+    reading(
+        "Stata",
+        LARGE,
+        "Nearly all of it is pyreadstat, which reads SAS files too. pandas takes 54 ms, and garbles some text.",
+    ),
     writing_r(LARGE),
     validating(MANY),
     command(TINY, "Importing pandas alone takes 0.22 s, longer than the whole of Rscript, and SciPy 0.08 s more."),

@@ -107,7 +107,7 @@ def _entry(speed: Speed, name: str) -> str:
 
 def _machine() -> str:
     processor = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip("\t :")
-    r = call("package_versions", packages=["nlme", "rms", "ordinal", "glmmTMB", "mmrm"])
+    r = call("package_versions", packages=["nlme", "rms", "ordinal", "glmmTMB", "mmrm", "lme4"])
     python = {"Python": platform.python_version()} | {name: version(name) for name in ("numpy", "scipy", "pandas")}
     versions = ", ".join(f"{name} {number}" for name, number in (python | r).items())
     return f"Measured on {os.cpu_count()} cores of an {processor} under Linux, with one BLAS thread: {versions}."

@@ -23,8 +23,9 @@ class ScaleProfile:
         self.levels = None if likelihood.absorbed is None else likelihood.absorbed.nestings[-1]
         likelihood = likelihood.absorbed or likelihood
         self.weights, self.rows = likelihood.weights, likelihood.regression.rows
-        self.constant = np.log(2 * np.pi * np.e * likelihood.regression.scale**2 / self.rows)
-        (totals, self.gram), crosses, inners = likelihood.plain_products, [], []
+        self.constant = 1 + np.log(2 * np.pi * likelihood.regression.scale**2 / self.rows)
+        totals, self.gram = likelihood.plain_products
+        crosses, inners = [], []
         self.level_sizes = None if self.levels is None else self.levels.total(totals[0, 0])
         for batch, data in zip(likelihood.layout.batches, likelihood.data):
             own = bases[:, :, batch.cells].reshape(*bases.shape[:2], *batch.rows.shape) * data[0]
