@@ -79,7 +79,9 @@ class Plan:
         shared = ((counts - 1) * sizes[leads] ** 2 >= SHARED) | (len(leads) == 1)
         tables = [rows[at : at + count, : sizes[at]].T[None] for at, count in zip(leads[shared], counts[shared])]
         alone = np.repeat(~shared, counts)
-        for batch in Layout(rows[alone, 0], sizes[alone], np.ones(len(rows)), True, STUDIES_AT_ONCE).batches:
+        # A large study is evaluated alone, so its groups must be long enough to be worth their calls.
+        at_once = STUDIES_AT_ONCE if sizes[alone] @ sizes[alone] < CELLS / 2 else 1
+        for batch in Layout(rows[alone, 0], sizes[alone], np.ones(len(rows)), True, at_once).batches:
             tables.append((batch.rows if batch.live is None else np.where(batch.live, batch.rows, -1)).T[:, :, None])
         self.groups = [Group.of(np.ascontiguousarray(table), schedule.times, axis) for table in tables]
         # The length of a typical row's series, and about the variance of its mean where there is no floor.
