@@ -1,4 +1,4 @@
-"""The linear transition model's search, on studies whose strong random effect makes several peaks."""
+"""Searches where a lagged outcome and a strong random effect make several peaks."""
 
 import numpy as np
 import pandas as pd
@@ -92,3 +92,32 @@ def test_lme_with_a_lag_is_not_below_the_transition_model_that_it_contains(seed,
     table = study(seed)
     mixed = mb.lme("y ~ yprev + t", mb.transitions(table, y="y", **SERIES), random=random, method="ML")
     assert mixed.llf > mb.most("y ~ yprev + t", table, **SERIES, family="gaussian", loading=loading).llf - 1e-6
+
+
+def assert_no_held_lag_is_better(model, rows, lags):
+    held = [model("t + offset(held)", rows.assign(held=lag * rows.yprev)).llf for lag in lags]
+    assert model("t + yprev", rows).llf > max(held) - 1e-6
+
+
+@pytest.mark.parametrize("seed", [140, 229, 567])
+@pytest.mark.parametrize(
+    "correlation",
+    [mb.corCompSymm(form="~ 1 | id"), mb.corCAR1(form="~ t | id"), mb.corFloorExp(form="~ t | id", fixed={"b": 0})],
+)
+def test_gls_finds_the_peak_where_the_correlation_does_the_lags_work(correlation, seed):
+    def model(terms, rows):
+        return mb.gls(f"y ~ {terms}", rows, correlation=correlation, method="ML")
+
+    assert_no_held_lag_is_better(model, mb.transitions(study(seed), y="y", **SERIES), [0, 0.3, 0.6, 1])
+
+
+@pytest.mark.parametrize("seed", [43, 140, 145])
+@pytest.mark.parametrize("latent", [{"random": "~ 1 | id"}, {"correlation": mb.corAR1(form="~ occasion | id")}])
+def test_glmm_finds_the_peak_where_the_latent_part_does_the_lags_work(latent, seed):
+    def model(terms, rows):
+        return mb.glmm(f"count ~ {terms}", rows, family="poisson", **latent)
+
+    table = study(seed)
+    rows = mb.transitions(table.assign(y=(table.y - table.y.mean()) / table.y.std()), y="y", **SERIES)
+    rows["count"] = np.random.default_rng(seed).poisson(np.exp(3 + rows.y))
+    assert_no_held_lag_is_better(model, rows, [-0.2, 0, 0.3, 0.6, 1])

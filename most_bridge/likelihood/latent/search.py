@@ -14,7 +14,7 @@ from most_bridge.likelihood.gaussian.search.strategy import WELL_DETERMINED
 from most_bridge.likelihood.latent.accuracy import accuracy
 from most_bridge.likelihood.latent.curvature import convex_hessian, rough_hessian
 from most_bridge.likelihood.latent.objective import LatentObjective
-from most_bridge.likelihood.latent.start import starting_values
+from most_bridge.likelihood.latent.start import rival_starts, starting_values
 
 NEAR_ZERO = 0.02
 FALSE_PEAK = "its peak is an artefact of Laplace's approximation, which fails when events are this rare"
@@ -47,9 +47,15 @@ def solve(objective: LatentObjective, coefficients: Array) -> Solution:
     with np.errstate(all="ignore"):
         for start in starting_values(objective, coefficients):
             optimum = _descend(objective, start, trails)
-            if not optima and not thorough and (sure := _beyond_doubt(objective, optimum, coefficients, trails)):
-                return sure
+            sure = None if optima or thorough else _beyond_doubt(objective, optimum, coefficients, trails)
             optima.append(optimum)
+            if sure:
+                break
+        # A copy, so that the objective keeps the mode of the peak.
+        apart = objective.at_rest(False)
+        optima += [_descend(apart, start, trails) for start in rival_starts(apart, best_of(optima))]
+        if sure and not best_of(optima).value < sure.optimum.value - 1e-6:
+            return sure
         best = _choose(objective, optima)
         if best.converged:
             best = _judged(

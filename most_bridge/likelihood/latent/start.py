@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from most_bridge.arrays import Array
+from most_bridge.inference.optimise import Optimum
+from most_bridge.likelihood.gaussian.search.rivals import PERSISTENT, is_beyond_chance
 from most_bridge.likelihood.latent.families import Binomial, Poisson
 from most_bridge.likelihood.latent.objective import LatentObjective
 from most_bridge.structures.correlation import Hint
+
+LARGE_EFFECT = 2.3  # on the working scale: a standard deviation of 5
 
 
 def score_covariances(objective: LatentObjective, eta: Array) -> tuple[float, float, float]:
@@ -71,3 +76,28 @@ def starting_values(objective: LatentObjective, coefficients: Array) -> Iterator
     if correlation is not None and loose:
         # A process with little memory may do the dispersion's work.
         yield start(shared, process + loose, 0.02 * loose, correlation.starts(Hint(0.15, 0.0))[correlation.has_start])
+
+
+def rival_starts(objective: LatentObjective, peak: Optimum) -> Iterator[Array]:
+    """Starts with large random effects or a persistent process, if those move the coefficients beyond chance.
+
+    A lagged outcome among the covariates can do their work at one peak and not at another.
+    """
+    if not (objective.fixed.stop and peak.converged):
+        return
+    large, points = np.maximum(np.abs(peak.x) + 1, LARGE_EFFECT), []
+    if objective.random:
+        points.append(x := peak.x.copy())
+        for level, span in zip(objective.random, objective.random_spans):
+            x[span] = large[span] * level.diagonal
+    if (correlation := objective.correlation) is not None:
+        points.append(x := peak.x.copy())
+        x[objective.correlation_span] = correlation.starts(PERSISTENT)[correlation.has_start]
+        x[objective.sd_span] = np.abs(x[objective.sd_span]) + 1
+    for x in map(objective.box.clip, points):
+        value, gradient = objective(x)
+        if np.isfinite(value):
+            slope, information = gradient[objective.fixed], objective.evaluate(x).system.quadratic_form
+            _, step, failed = dposv(information(objective.predictor.tame), slope)
+            if not failed and is_beyond_chance(step @ slope, len(step)):
+                yield np.append(x[objective.fixed] - step, x[len(step) :])

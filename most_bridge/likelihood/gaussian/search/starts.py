@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.linalg.lapack import dtrtrs
 
 from most_bridge.arrays import Array, Indices
-from most_bridge.inference.optimise import Optimum
 from most_bridge.likelihood.gaussian.engine import GaussianLikelihood
 from most_bridge.likelihood.gaussian.objective import LinearObjective
 from most_bridge.likelihood.gaussian.regression import Regression
@@ -16,7 +14,6 @@ from most_bridge.structures.variance import BoundVariance
 
 SCATTERED = 8
 SMALL_STUDY = 150
-LARGE_EFFECT = 4.0  # on the working scale: 27 residual SDs
 
 
 def residual_hint(regression: Regression, starts: Indices) -> Hint:
@@ -66,7 +63,7 @@ def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance
     ratio = np.sqrt(share / (1 - share) / max(len(objective.random), 1))
     x = with_effects(x, ratio, 0.3 + 0.2 * ratio)
     if correlation is None and objective.random:
-        x = _with_moments(objective, objective.likelihood, x)
+        x = with_moments(objective, objective.likelihood, x)
     for level, span in zip(objective.random, objective.random_spans):
         if (given := level.given_start()) is not None:
             x[span] = given
@@ -88,40 +85,14 @@ def starting_values(objective: LinearObjective, variance: Sequence[BoundVariance
         yield with_effects(x, 0.1, 0.1)
 
 
-def _with_moments(objective: LinearObjective, likelihood: GaussianLikelihood, x: Array) -> Array:
+def with_moments(objective: LinearObjective, likelihood: GaussianLikelihood, x: Array) -> Array:
+    """`x`, with the random effects at their moment estimates where there are such."""
     if (spread := moment_covariance(likelihood)) is None:
         return x
     only = objective.random[0]
     return np.append(
         only.from_standard([spread[own, own] for own, _ in only.spans]), x[objective.random_spans[0].stop :]
     )
-
-
-def from_within_groups(objective: LinearObjective, peak: Optimum) -> list[Array]:
-    """Starts with large random effects, if the coefficients within the groups are not those of the peak.
-
-    A covariate that carries a group's effect, as a lagged outcome does, can do its work at one peak and not at another.
-    """
-    likelihood, x = objective.likelihood.absorbed or objective.likelihood, peak.x.copy()
-    if not (objective.random and peak.converged and likelihood.regression.size):
-        return []
-    diagonal = np.concatenate([level.diagonal for level in objective.random]) > 0
-    x[: len(diagonal)] = LARGE_EFFECT * diagonal
-    try:
-        with np.errstate(all="ignore"):
-            within = likelihood.evaluate(objective.point(x)[0], derivatives=False)
-            here = peak.detail or likelihood.evaluate(objective.point(peak.x)[0], derivatives=False)
-            shift = dtrtrs(within.root.T, within.coefficients - here.coefficients)[0]
-            if not shift @ shift > (6 + len(shift) / 2) * within.variance:
-                return []
-            starts = [_with_moments(objective, likelihood.at_coefficients(within.coefficients), x)]
-    except np.linalg.LinAlgError:
-        return []
-    # One large effect, of which the others are multiples.
-    for multiple in (0, 1, -1)[: 1 if diagonal.all() else 3]:
-        others = np.where(diagonal, 0.3, multiple * (LARGE_EFFECT - 1))[1:]
-        starts.append(np.concatenate([[LARGE_EFFECT], others, x[len(diagonal) :]]))
-    return starts
 
 
 def scattered(objective: LinearObjective, starts: Sequence[Array]) -> Iterator[Array]:

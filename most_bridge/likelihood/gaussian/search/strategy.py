@@ -18,7 +18,8 @@ from most_bridge.likelihood.gaussian.search.boundaries import (
 from most_bridge.likelihood.gaussian.search.descent import descend, explore
 from most_bridge.likelihood.gaussian.search.moments import expected_curvature
 from most_bridge.likelihood.gaussian.search.rehearsal import rehearsed
-from most_bridge.likelihood.gaussian.search.starts import from_within_groups, scattered, starting_values
+from most_bridge.likelihood.gaussian.search.rivals import rival_starts
+from most_bridge.likelihood.gaussian.search.starts import scattered, starting_values
 from most_bridge.likelihood.gaussian.whole import WholeLikelihood, fits_whole
 
 __all__ = ["WELL_DETERMINED", "Solution", "solve", "starting_values"]
@@ -91,7 +92,7 @@ def solve(objective: LinearObjective, starts: Iterator[Array], curvature: Array 
         # The usual start comes next, and its peak may be too far from the given one for the scan to see.
         optima += explore(objective, islice(starts, 1), optima)
     if curvature is None:
-        optima += explore(objective, from_within_groups(objective, optima[0]), optima)
+        optima += explore(objective, rival_starts(objective, optima[0]), optima)
     if in_doubt:
         tried += starts
         optima += explore(objective, tried[1:], optima)
