@@ -15,7 +15,7 @@ DOCS = ROOT / "docs"
 METHOD = """\
 # Benchmarks
 
-`./run benchmarks` writes this page, in about 16 minutes. `./run benchmarks linear` runs one module of
+`./run benchmarks` writes this page, in about 17 minutes. `./run benchmarks linear` runs one module of
 `validation/benchmarks/`, or the workloads whose name holds a word, and updates their rows.
 
 Each figure is a ratio to the fastest peer in the same run, on the same table. A time is the whole call, from the

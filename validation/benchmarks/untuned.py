@@ -118,7 +118,9 @@ PRODUCTS = (
     "Each evaluation takes two products the size of X'X, and so does the set-up. A fit needs at least five "
     "evaluations, counting its Hessian, and the required ratio leaves time for seven such products and nothing else."
 )
-SMALL = "Reading the table and building the results take 1.4 ms without the search. The required ratio leaves 1.2 ms."
+SMALL = (
+    "Reading the table and building the results take over 1.4 ms without the search. The required ratio leaves 1.2 ms."
+)
 # The least favourable pairs of model and shape that we have found, and a few more of each shape.
 WORKLOADS = [
     against_r(car1, "3,000 subjects x 3", 3000, 3),
