@@ -13,6 +13,8 @@ from most_bridge.likelihood.latent.objective import LatentObjective
 from most_bridge.structures.correlation import Hint
 
 LARGE_EFFECT = 2.3  # on the working scale: a standard deviation of 5
+# For each row, a chi-squared that the error of Laplace's approximation can make.
+SLIGHT = 0.03
 
 
 def score_covariances(objective: LatentObjective, eta: Array) -> tuple[float, float, float]:
@@ -99,5 +101,5 @@ def rival_starts(objective: LatentObjective, peak: Optimum) -> Iterator[Array]:
         if np.isfinite(value):
             slope, information = gradient[objective.fixed], objective.evaluate(x).system.quadratic_form
             _, step, failed = dposv(information(objective.predictor.tame), slope)
-            if not failed and is_beyond_chance(step @ slope, len(step)):
+            if not failed and is_beyond_chance(step @ slope, len(step), SLIGHT * len(objective.origin)):
                 yield np.append(x[objective.fixed] - step, x[len(step) :])

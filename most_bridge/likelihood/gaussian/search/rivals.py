@@ -18,11 +18,13 @@ from most_bridge.structures.correlation import Hint
 
 LARGE_EFFECT = 4.0  # on the working scale: 27 residual SDs
 PERSISTENT, FLEETING = Hint(0.98, 0.9), Hint(0.05, 0.0)
+# A lagged outcome explains about a quarter to a half of the changes in the residuals.
+SLIGHT = 0.1
 
 
-def is_beyond_chance(chi_squared: float, coefficients: int) -> bool:
-    """For the shift in the coefficients when the level of each series is set free."""
-    return bool(chi_squared > 6 + coefficients)
+def is_beyond_chance(chi_squared: float, coefficients: int, slight: float) -> bool:
+    """For the shift in the coefficients when the level of each series is set free. A `slight` one makes no peak."""
+    return bool(chi_squared > 6 + coefficients + slight)
 
 
 def rival_starts(objective: LinearObjective, peak: Optimum) -> Iterator[Array]:
@@ -60,5 +62,7 @@ def _within_series(likelihood: GaussianLikelihood, coefficients: Array) -> Array
     # A column that never changes within a series keeps its coefficient.
     _, shift, failed = dposv(gram[:-1, :-1] + (1e-9 * gram.trace()) * np.eye(size), products[:-1])
     pairs = likelihood.regression.rows - likelihood.weights.sum()
-    differs = not failed and is_beyond_chance(pairs * (shift @ products[:-1]) / (residual @ products), size)
+    differs = not failed and is_beyond_chance(
+        pairs * (shift @ products[:-1]) / (residual @ products), size, SLIGHT * pairs
+    )
     return coefficients + shift if differs else None
