@@ -90,7 +90,7 @@ def stored(fit):
 
 STORED = "list(fitted(fit), resid(fit), ranef(fit), VarCorr(fit), anova(fit))"
 STORED_NOTE = (
-    "Level with nlme, which computes these while it fits and here only reads them. We compute them when asked. "
+    "nlme computes these while it fits, and here only reads them. We compute them when asked. "
     "The row with the fit is the like-for-like one."
 )
 ACCESSORS = [
