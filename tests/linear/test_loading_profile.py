@@ -38,7 +38,9 @@ def least_deviance(fit, y, weights, starts):
     return min(minimize(deviance, [*start, 0]).fun for start in product(*starts))
 
 
-@pytest.mark.parametrize(("seed", "sigma_u", "jitter"), [(7, 0, 0), (6, 0.5, 0), (6, 1, 0.3)])
+@pytest.mark.parametrize(
+    ("seed", "sigma_u", "jitter"), [(7, 0, 0), (9, 0, 0), (6, 0.5, 0), (11, 0.5, 0), (4, 1, 0), (6, 1, 0.3)]
+)
 def test_limits_span_every_arm_of_the_region(seed, sigma_u, jitter):
     fit, y, time = fitted(seed, sigma_u, jitter=jitter)
     tau = time - time[:, :1]
